@@ -1,0 +1,1 @@
+"""What EnvRunners and Learners do, free of Ray: sample, update, correct."""

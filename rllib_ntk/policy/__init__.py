@@ -1,0 +1,1 @@
+"""The network, its action distributions and the guard; saving and loading them."""

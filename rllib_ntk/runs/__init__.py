@@ -1,0 +1,1 @@
+"""Run folders: writing them, and the evidence drawn from them."""
