@@ -1,0 +1,230 @@
+"""Any supported observation as one flat vector, in the environment's own units."""
+
+import math
+import reprlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from rllib_ntk.constraints.names import hint
+from rllib_ntk.errors import InputError
+
+UNBOUNDED = 1e30  # environments write "no bound" as the largest float32
+Path = tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation, or a Dict or Tuple of parts."""
+
+    kind: str  # "box", "discrete", "multi", "dict" or "tuple"
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    children: tuple[tuple[int | str, "Part"], ...] = ()
+
+    @cached_property
+    def size(self) -> int:
+        return sum(child.size for _, child in self.children) if self.children else math.prod(self.shape)
+
+    def leaves(self, path: Path = ()) -> Iterator[tuple[Path, "Part"]]:
+        if not self.children:
+            yield path, self
+        for key, child in self.children:
+            yield from child.leaves((*path, key))
+
+    def arrays(self, observation: Any) -> list[np.ndarray]:
+        if not self.children:
+            return [np.asarray(observation).reshape(self.size)]
+        return [array for key, child in self.children for array in child.arrays(observation[key])]
+
+    def build(self, row: np.ndarray) -> Any:
+        if not self.children:
+            return int(row[0]) if self.kind == "discrete" else row.reshape(self.shape).astype(self.dtype)
+        pieces = np.split(row, np.cumsum([child.size for _, child in self.children])[:-1])
+        built = {key: child.build(piece) for (key, child), piece in zip(self.children, pieces, strict=True)}
+        return built if self.kind == "dict" else tuple(built.values())
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        children = tuple((key, cls.from_json(child)) for key, child in data["children"])
+        return cls(data["kind"], tuple(data["shape"]), data["dtype"], children)
+
+    def to_json(self) -> dict[str, Any]:
+        children = [[key, child.to_json()] for key, child in self.children]
+        return asdict(self) | {"shape": list(self.shape), "children": children}
+
+
+def _read_space(space: Any) -> tuple[Part, np.ndarray]:
+    """The part, and three rows: each entry's low, high and number of categories."""
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        keyed = isinstance(space, spaces.Dict)
+        items = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        read = {key: _read_space(child) for key, child in items}
+        children = tuple((key, part) for key, (part, _) in read.items())
+        return Part("dict" if keyed else "tuple", children=children), np.hstack([b for _, b in read.values()])
+    rows: tuple[Any, Any, Any]
+    if isinstance(space, spaces.Box):
+        kind, rows = "box", (space.low, space.high, 0)
+    elif isinstance(space, spaces.Discrete):
+        kind, rows = "discrete", (space.start, space.start + space.n - 1, space.n)
+    elif isinstance(space, spaces.MultiDiscrete):
+        kind, rows = "multi", (space.start, space.start + space.nvec - 1, space.nvec)
+    elif isinstance(space, spaces.MultiBinary):
+        kind, rows = "multi", (0, 1, 2)
+    else:
+        raise InputError(
+            f"the observation space {space} has no fixed vector form. Wrap the environment so that it gives "
+            "a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of these."
+        )
+    shape = tuple(int(n) for n in space.shape or ())
+    bounds = np.array([np.broadcast_to(row, shape).ravel() for row in rows], dtype=np.float64)
+    return Part(kind, shape, str(space.dtype)), bounds
+
+
+def address(path: Path, index: tuple[int, ...] = ()) -> str:
+    """An entry as an expression writes it: ``obs.key[1, 0]``."""
+    steps = (f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]" for key in path)
+    return "obs" + "".join(steps) + (f"[{', '.join(map(str, index))}]" if index else "")
+
+
+def _checked_names(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
+    if names is None:
+        return ()
+    if isinstance(names, str) or not all(isinstance(name, str) and name for name in names):
+        raise InputError(f"features: {reprlib.repr(names)} is not a list of names. Write [x, x_dot, ...].")
+    if len(names) != size:
+        raise InputError(
+            f"features: {len(names)} names for an observation of {size} entries. Name every entry in order, "
+            "or name only some under define, like 'speed: obs[1]'."
+        )
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"features: {name!r} is used {count} times. Give each entry its own name.")
+    return tuple(str(name) for name in names)
+
+
+class ObservationLayout:
+    """Where each number of a raw observation sits in the flat vector, with its name and bounds.
+
+    A categorical entry holds its raw value, from ``low`` to ``low + categories - 1``.
+    """
+
+    def __init__(self, root: Part, bounds: np.ndarray, names: Sequence[str] | None = None) -> None:
+        self.root = root
+        self.size = root.size
+        self.features = _checked_names(names, self.size)
+        self.low = np.where(bounds[0] <= -UNBOUNDED, -np.inf, bounds[0])
+        self.high = np.where(bounds[1] >= UNBOUNDED, np.inf, bounds[1])
+        self.categories = bounds[2].astype(np.int64)
+        wide = any(part.dtype == "float64" for _, part in root.leaves())
+        self.dtype = np.dtype(np.float64 if wide else np.float32)
+        self.shape = root.shape if root.kind == "box" else None
+
+    @classmethod
+    def from_space(cls, space: Any, names: Sequence[str] | None = None) -> Self:
+        return cls(*_read_space(space), names)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.features or tuple(
+            address(path, index) for path, part in self.root.leaves() for index in np.ndindex(part.shape)
+        )
+
+    def locate(self, path: Path) -> int:
+        """The flat position of ``obs[path[0]][path[1]]...``."""
+        part, offset, depth = self.root, 0, 0
+        while part.children:
+            keys = [key for key, _ in part.children]
+            if depth == len(path) and part.size == 1:
+                return offset
+            if depth == len(path) or path[depth] not in keys:
+                wanted = address(path[: depth + 1])
+                options = [address((*path[:depth], key)) for key in keys]
+                raise InputError(f"{wanted} is not one number of the observation. {hint(wanted, options)}")
+            position = keys.index(path[depth])
+            offset += sum(child.size for _, child in part.children[:position])
+            part, depth = part.children[position][1], depth + 1
+        index, shape = path[depth:], part.shape or (1,)
+        if not index and part.size == 1:
+            return offset
+        if len(index) != len(shape) or not all(
+            isinstance(i, int) and -n <= i < n for i, n in zip(index, shape, strict=True)
+        ):
+            first = address(path[:depth], tuple(0 for _ in part.shape))
+            last = address(path[:depth], tuple(n - 1 for n in part.shape))
+            raise InputError(
+                f"{address(path)} is not one number of the observation. Write {first} to {last}."
+            )
+        return offset + int(np.ravel_multi_index(np.array(index), shape, mode="wrap"))
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        """A new ``[size]`` array: environments may reuse their buffers."""
+        if not self.root.children:
+            return np.array(observation, dtype=self.dtype).reshape(self.size)
+        return np.concatenate(self.root.arrays(observation), dtype=self.dtype, casting="unsafe")
+
+    def flatten_batch(self, observations: Any) -> np.ndarray:
+        """``[n, size]`` from a user's raw observations or flat rows, checked."""
+        try:
+            rows = self._stack(observations)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            parts = ", ".join(f"{address(path)} of shape {part.shape}" for path, part in self.root.leaves())
+            raise InputError(
+                f"expected a batch of observations, each with {parts}, or flat rows of {self.size} numbers "
+                f"({type(error).__name__}: {error}). Put a single observation in a list."
+            ) from None
+        self.check_rows(rows)
+        return rows
+
+    def _stack(self, observations: Any) -> np.ndarray:
+        if isinstance(observations, Mapping):
+            raise TypeError("got a mapping")
+        if len(observations) == 0:
+            return np.empty((0, self.size), self.dtype)
+        if self.root.children and isinstance(observations[0], Mapping | tuple):
+            return np.stack([self.flatten(observation) for observation in observations])
+        rows = np.asarray(observations, dtype=self.dtype)
+        raw = not self.root.children and rows.shape[1:] == self.root.shape
+        if not raw and rows.shape[1:] != (self.size,):
+            raise ValueError(f"got shape {rows.shape}")
+        return rows.reshape(len(rows), self.size)
+
+    def check_rows(self, rows: np.ndarray) -> None:
+        """Refuses numbers that are not finite, and categories that do not exist."""
+        bad = ~np.isfinite(rows)
+        if self.categories.any():
+            bad |= (self.categories > 0) & ((rows < self.low) | (rows > self.high) | (rows != np.floor(rows)))
+        if bad.any():
+            row, i = np.argwhere(bad)[0]
+            wanted = (
+                f"a whole number from {self.low[i]:g} to {self.high[i]:g}" if self.categories[i] else "finite"
+            )
+            raise InputError(
+                f"{self.names[i]} is {rows[row, i]:g} in observation {row}; it must be {wanted}."
+            )
+
+    def unflatten(self, row: Any) -> Any:
+        return self.root.build(np.asarray(row))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "root": self.root.to_json(),
+            "features": list(self.features) or None,
+            "low": np.maximum(self.low, -UNBOUNDED).tolist(),  # JSON has no infinity
+            "high": np.minimum(self.high, UNBOUNDED).tolist(),
+            "categories": self.categories.tolist(),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        bounds = np.array([data["low"], data["high"], data["categories"]], dtype=np.float64)
+        return cls(Part.from_json(data["root"]), bounds, data["features"])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ObservationLayout) and self.to_json() == other.to_json()
