@@ -1,0 +1,1 @@
+"""Highway driving: the pilot task, and names for highway-env's stock tasks."""
