@@ -27,7 +27,7 @@ def populate(road: Road, count: int, random: np.random.Generator) -> None:
 
 
 def recycle(road: Road, random: np.random.Generator) -> None:
-    """Replace the first car that is out of range. If the place drawn for it is taken, the next step retries."""
+    """Replace the first car that is out of range. If its new place is taken, the next step retries."""
     cars = road.cars
     first, last = cars[0].x + _BEHIND[0], cars[0].x + _AHEAD[1]
     for index, old in enumerate(cars):
