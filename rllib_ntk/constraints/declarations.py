@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from rllib_ntk.constraints.callables import import_path
 from rllib_ntk.constraints.fields import Action, At, Formula, Name, Number, Probability, Within, probability
-from rllib_ntk.constraints.names import hint
+from rllib_ntk.constraints.names import hint, in_entry
 from rllib_ntk.errors import InputError
 
 EPISODE_COLUMNS = ("episode", "env_steps", "return", "length", "outcome")
@@ -31,6 +31,11 @@ class Declaration(BaseModel):
     def kind(self) -> str:
         """``point``, ``region``, ``rule`` or ``budget``."""
         return type(self).__name__.lower()
+
+    @property
+    def title(self) -> str:
+        """How messages name it: ``rule 'lean'``."""
+        return self.kind if self.name is None else f"{self.kind} {self.name!r}"
 
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
@@ -56,10 +61,8 @@ class Declaration(BaseModel):
         """The entry as a file holds it. A callable that has no import path raises InputError."""
         for key, value in self:
             if callable(value):
-                try:
+                with in_entry(f"{self.title}: {key}"):
                     import_path(value)
-                except InputError as error:
-                    raise InputError(f"{self.kind} {self.name!r}: {key}: {error}") from None
         return self.model_dump(mode="json", exclude_none=True)
 
 

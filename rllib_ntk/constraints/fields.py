@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator, PlainSerializer
 
 from rllib_ntk.constraints.callables import Call, import_path
+from rllib_ntk.constraints.names import in_entry
 from rllib_ntk.errors import InputError
 
 Ends = tuple[float | None, float | None]
@@ -70,10 +71,8 @@ def _ends(value: Any) -> Ends:
 def _each(mapping: Mapping[Any, Any], check: Any) -> dict[str, Any]:
     checked = {}
     for key, value in mapping.items():
-        try:
+        with in_entry(str(key)):
             checked[str(key)] = check(value)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
     return checked
 
 

@@ -1,0 +1,75 @@
+"""What each operation of the language computes, on the arrays of numpy or torch.
+
+Every operation gives a finite result for finite arguments: where the mathematics has no value, this
+file picks one. There is no branching on data, so a torch evaluation can be traced.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+LARGE = 1e30  # stands for infinity
+TINY = 1e-30  # the least argument of log
+
+COMPARISONS = ("lt", "le", "eq", "ne")
+TRUTHS = (*COMPARISONS, "and", "or", "not")
+
+
+@cache
+def operations(xp: Any) -> dict[str, Callable[..., Any]]:
+    def saturate(a: Any) -> Any:
+        return a.clip(-LARGE, LARGE)
+
+    def divide(a: Any, b: Any) -> Any:
+        zero = b == 0
+        return xp.where(zero, xp.sign(a) * LARGE, saturate(a / xp.where(zero, 1.0, b)))
+
+    def remainder(a: Any, b: Any) -> Any:
+        zero = b == 0
+        return xp.where(zero, 0.0, a % xp.where(zero, 1.0, b))
+
+    def power(a: Any, b: Any) -> Any:
+        return saturate(xp.where((a > 0) | ((a < 0) & (b == xp.floor(b))), a, 0.0) ** b)
+
+    def unsigned_zero(a: Any) -> Any:
+        return xp.where(a == 0, 0.0, a)
+
+    def number(truth: Any) -> Any:
+        return truth.to(xp.float64) if hasattr(truth, "to") else truth.astype(xp.float64)
+
+    return {
+        "add": operator.add,
+        "sub": operator.sub,
+        "mul": operator.mul,
+        "quotient": operator.truediv,  # by a constant that is not near 0
+        "div": divide,
+        "mod": remainder,
+        "pow": power,
+        "square": lambda a: a * a,
+        "neg": operator.neg,
+        "abs": operator.abs,
+        "min": xp.minimum,
+        "max": xp.maximum,
+        "sign": xp.sign,
+        "floor": xp.floor,
+        "sqrt": lambda a: xp.sqrt(a.clip(min=0.0)),
+        "exp": lambda a: xp.exp(a.clip(max=math.log(LARGE))),
+        "log": lambda a: xp.log(a.clip(min=TINY)),
+        "sin": xp.sin,
+        "cos": xp.cos,
+        "tan": xp.tan,
+        "tanh": xp.tanh,
+        "atan2": lambda y, x: xp.atan2(unsigned_zero(y), unsigned_zero(x)),
+        "where": xp.where,
+        "saturate": saturate,
+        "number": number,
+        "lt": operator.lt,
+        "le": operator.le,
+        "eq": operator.eq,
+        "ne": operator.ne,
+        "and": operator.and_,
+        "or": operator.or_,
+        "not": operator.invert,
+    }
