@@ -28,15 +28,7 @@ class ReferenceRoad:
 
     @property
     def cars(self) -> Sequence[Car]:
-        return [
-            Car(
-                *vehicle.position.tolist(),
-                float(vehicle.heading),
-                float(vehicle.speed),
-                vehicle.lane_index[2],
-            )
-            for vehicle in self._road.vehicles
-        ]
+        return [_as_car(vehicle) for vehicle in self._road.vehicles]
 
     def add(self, car: Car) -> None:
         vehicle = IDMVehicle(self._road, [car.x, car.y], car.heading, car.speed)
@@ -63,3 +55,8 @@ class ReferenceRoad:
         RoadGraphics.display(self._road, surface)
         RoadGraphics.display_traffic(self._road, surface, offscreen=True)
         return np.moveaxis(pygame.surfarray.array3d(surface), 0, 1)
+
+
+def _as_car(vehicle: Vehicle) -> Car:
+    x, y = vehicle.position.tolist()
+    return Car(x, y, float(vehicle.heading), float(vehicle.speed), vehicle.lane_index[2])
