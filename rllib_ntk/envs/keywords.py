@@ -1,0 +1,81 @@
+"""Turning `env_config` into a constructor's keyword arguments, refusing what would be misread."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rllib_ntk.constraints.names import hint
+from rllib_ntk.errors import InputError
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+def keywords_for(creator: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments to call `creator` with."""
+    try:
+        parameters = list(inspect.signature(creator).parameters.values())
+    except ValueError:  # a compiled class may have no signature
+        return given
+    defaults = {p.name: p.default for p in parameters if p.kind in _BY_NAME}
+    if "config" in defaults and is_highway(creator):
+        return _highway_keywords(creator, given, set(defaults))
+    if (
+        list(defaults) in (["config"], ["env_config"])
+        and len(parameters) == 1
+        and not given.keys() & defaults
+    ):
+        return dict.fromkeys(defaults, given)  # RLlib's convention: all settings in one dict
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    _check(given, defaults, "env_config", takes_any)
+    for name, default in defaults.items():
+        if default is inspect.Parameter.empty and name not in given:
+            raise InputError(f"env_config: the environment needs {name!r}. Add `{name}: ...` to env_config.")
+    return given
+
+
+def _check(
+    given: Mapping[str, Any], defaults: Mapping[str, Any], entry: str, takes_any: bool = False
+) -> None:
+    for name, value in given.items():
+        if name not in defaults and not takes_any:
+            advice = hint(str(name), defaults) if defaults else "It takes none."
+            raise InputError(f"{entry}: the environment has no setting {name!r}. {advice}")
+        # To Python the text "no" is true, so the switch would silently be on.
+        says_no = isinstance(value, str) and value.lower() in ("no", "off", "n", "false")
+        if says_no and isinstance(defaults.get(name), bool):
+            raise InputError(f"{entry}.{name}: {value!r} is text. Write true or false, without quotes.")
+
+
+def is_highway(creator: object) -> bool:
+    """Whether it is one of highway-env's classes, or derived from one. Does not import highway-env."""
+    return any(base.__module__.startswith("highway_env.") for base in getattr(creator, "__mro__", ()))
+
+
+def _highway_keywords(creator: Any, given: dict[str, Any], parameters: set[str]) -> dict[str, Any]:
+    """highway-env takes its settings as `config=`, and ignores those it does not know."""
+    nested = given.get("config") or {}
+    if not isinstance(nested, Mapping):
+        raise InputError(f"env_config.config: {nested!r} must be a mapping, such as {{lanes_count: 3}}.")
+    config = {**nested, **{name: value for name, value in given.items() if name not in parameters}}
+    defaults = creator.default_config()
+    _check(config, defaults, "env_config")
+    for part in ("observation", "action"):
+        if part in config and not (isinstance(config[part], Mapping) and "type" in config[part]):
+            raise InputError(
+                f"env_config.{part}: this replaces the whole default, so it needs a `type`, "
+                f"such as `{part}: {{type: {defaults[part]['type']}}}`."
+            )
+    return {**{name: value for name, value in given.items() if name in parameters}, "config": config}
+
+
+def check_highway_parts(env: Any, config: Mapping[str, Any]) -> None:
+    """Refuse the settings that a made environment's observation or action type has ignored."""
+    for part in {"observation", "action"} & config.keys():
+        defaults = {
+            p.name: p.default
+            for base in reversed(type(getattr(env, f"{part}_type")).__mro__[:-1])
+            for p in list(inspect.signature(base.__init__).parameters.values())[2:]  # after self and env
+            if p.kind in _BY_NAME
+        }
+        # Some of highway-env's own defaults hold keys that nothing reads; a copy of them is no mistake.
+        _check(config[part], env.default_config()[part] | defaults, f"env_config.{part}")

@@ -1,0 +1,103 @@
+"""Built-in names for the features and actions of well-known environments."""
+
+import re
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from rllib_ntk.envs.keywords import is_highway
+
+
+class Vocabulary(NamedTuple):
+    """The `features`, `actions` and `define` that an experiment has without stating them."""
+
+    features: list[str] | None
+    actions: dict[str, Any]
+    define: dict[str, str]
+
+
+_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
+
+# Class in Gymnasium: (features, discrete actions), in the order of its spaces.
+_GYMNASIUM = {
+    "AcrobotEnv": (
+        "cos_angle1 sin_angle1 cos_angle2 sin_angle2 angle1_dot angle2_dot",
+        "negative nothing positive",
+    ),
+    "CartPoleEnv": ("x x_dot angle angle_dot", "left right"),
+    "Continuous_MountainCarEnv": ("x x_dot", ""),
+    "LunarLander": ("x y x_dot y_dot angle angle_dot left_leg right_leg", "nothing left main right"),
+    "MountainCarEnv": ("x x_dot", "left nothing right"),
+    "PendulumEnv": ("cos_angle sin_angle angle_dot", ""),
+}
+
+
+def vocabulary(env: gymnasium.Env) -> Vocabulary:
+    """The names that `env` comes with.
+
+    An environment supplies its own as the attributes `feature_names`, `action_names` (a list, or a
+    mapping from name to actions) and `derived_features`. Names are dropped where a wrapper has changed
+    the space they describe.
+    """
+    inner = env.unwrapped
+    built_in = _built_in(env)
+    features = getattr(inner, "feature_names", built_in.features)
+    actions = getattr(inner, "action_names", built_in.actions) or {}
+    define = getattr(inner, "derived_features", built_in.define) or {}
+    if not isinstance(actions, dict):
+        actions = dict(zip(actions, _action_values(inner), strict=False))
+    if env.observation_space != inner.observation_space:
+        features, define = None, {}
+    if env.action_space != inner.action_space:
+        actions = {}
+    return Vocabulary(None if features is None else list(features), dict(actions), dict(define))
+
+
+def _built_in(env: gymnasium.Env) -> Vocabulary:
+    inner = env.unwrapped
+    if is_highway(type(inner)) and not hasattr(inner, "feature_names"):
+        from rllib_ntk.envs.highway.stock import vocabulary_of
+
+        return Vocabulary(*(vocabulary_of(env) or (None, {}, {})))
+    for base in type(inner).__mro__:
+        if base.__module__.startswith("gymnasium.") and base.__name__ in _GYMNASIUM:
+            features, actions = (names.split() for names in _GYMNASIUM[base.__name__])
+            values = _action_values(inner)
+            # A subclass may have other spaces, and LunarLander may have continuous actions.
+            return Vocabulary(
+                features if inner.observation_space.shape == (len(features),) else None,
+                dict(zip(actions, values, strict=True)) if len(values) == len(actions) else {},
+                {},
+            )
+    return Vocabulary(None, {}, {})
+
+
+def _action_values(env: gymnasium.Env) -> range:
+    space = env.action_space
+    if not isinstance(space, gymnasium.spaces.Discrete):
+        return range(0)
+    return range(int(space.start), int(space.start + space.n))
+
+
+def merged(
+    built_in: Vocabulary, features: list[str] | None, actions: dict[str, Any], define: dict[str, str]
+) -> Vocabulary:
+    """An experiment's own names over the built-in ones.
+
+    A built-in derived feature is dropped if it is built on a name that is gone, or that now means
+    something else.
+    """
+    taken = {*(features or ()), *define}
+    kept = set(built_in.features or ()) - set(define) if features is None else set(features)
+    gone = (set(built_in.features or ()) - kept) | (set(built_in.define) & taken)
+    while broken := {
+        name for name, text in built_in.define.items() if name not in gone and gone & set(_NAME.findall(text))
+    }:
+        gone |= broken
+    if features is None and built_in.features is not None:
+        features = [f"{name} (raw)" if name in define else name for name in built_in.features]
+    return Vocabulary(
+        features,
+        actions | {name: value for name, value in built_in.actions.items() if name not in actions},
+        {name: text for name, text in built_in.define.items() if name not in gone} | define,
+    )

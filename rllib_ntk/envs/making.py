@@ -1,0 +1,158 @@
+"""Making an environment from whatever names it: an id, an import path, a class or a spec."""
+
+import contextlib
+import dataclasses
+import importlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator, registry
+from gymnasium.wrappers import TimeLimit
+
+from rllib_ntk.constraints.names import hint
+from rllib_ntk.envs import importing
+from rllib_ntk.envs.keywords import check_highway_parts, is_highway, keywords_for
+from rllib_ntk.errors import InputError
+
+EnvSource = str | EnvSpec | Callable[..., Any]
+
+_FORMS = 'a Gymnasium id, "module:Id-v0", "module:callable" or "file.py:callable"'
+
+
+class CostInInfo(gymnasium.Wrapper):
+    """Turns Safety-Gymnasium's six-value step into five values, with the cost as `info["cost"]`."""
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        result: Any = self.env.step(action)
+        if len(result) != 6:
+            return result
+        observation, reward, cost, terminated, truncated, info = result
+        return observation, reward, terminated, truncated, {**info, "cost": cost}
+
+
+def make_env(
+    env: EnvSource,
+    env_config: Mapping[str, Any] | None = None,
+    folder: Path | None = None,
+    render_mode: str | None = None,
+) -> gymnasium.Env:
+    """Make `env` with `env_config` as keyword arguments; its code may lie in `folder`.
+
+    As with `gymnasium.make`, `max_episode_steps` sets the time limit. Unlike it, no checking wrapper
+    is added, and a six-value step is converted before the time limit sees it.
+    """
+    found = _find(env, folder)
+    spec = found if isinstance(found, EnvSpec) else EnvSpec(_label(env), found)
+    creator = _find(spec.entry_point, folder)
+    if not callable(creator):
+        raise InputError(f"env: the entry point of {spec.id!r} is not a class or function.")
+    given = spec.kwargs | dict(env_config or {})
+    if render_mode is not None:
+        given["render_mode"] = render_mode
+    limit = _time_limit(given.pop("max_episode_steps", spec.max_episode_steps))
+    keywords = keywords_for(creator, given)
+    made = _construct(creator, keywords, spec.id)
+    if is_highway(creator):
+        check_highway_parts(made, keywords.get("config", {}))
+    if isinstance(found, EnvSpec):
+        made.unwrapped.spec = dataclasses.replace(
+            spec, kwargs=keywords, max_episode_steps=None, additional_wrappers=()
+        )
+    made = CostInInfo(made)
+    if limit is not None:
+        made = TimeLimit(made, limit)
+    for wrapper in spec.additional_wrappers:
+        made = load_env_creator(wrapper.entry_point)(env=made, **(wrapper.kwargs or {}))
+    return made
+
+
+def _label(env: object) -> str:
+    """A name for messages, which is also a well-formed Gymnasium id."""
+    name = env.rpartition(":")[2] if isinstance(env, str) else getattr(env, "__name__", "")
+    return name if name.isidentifier() else "environment"
+
+
+def _time_limit(steps: Any) -> int | None:
+    if steps is not None and (type(steps) is not int or steps < 1):
+        raise InputError(f"env_config.max_episode_steps: {steps!r} must be a whole number, 1 or more.")
+    return steps
+
+
+def _construct(creator: Callable[..., Any], keywords: dict[str, Any], name: str) -> gymnasium.Env:
+    try:
+        made = creator(**keywords)
+    except InputError:
+        raise
+    except Exception as error:
+        advice = " Check env_config." if keywords else ""
+        raise InputError(f"env: making {name} failed with {importing.describe(error)}.{advice}") from error
+    if not isinstance(made, gymnasium.Env):
+        raise InputError(f"env: {name} gave a {type(made).__name__}. It must give a gymnasium.Env.")
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(made, space, None), gymnasium.Space):
+            raise InputError(f"env: {name} must set `self.{space}` to a Gymnasium space in `__init__`.")
+    return made
+
+
+def _find(env: object, folder: Path | None) -> EnvSpec | Callable[..., Any]:
+    if isinstance(env, EnvSpec) or callable(env):
+        return env
+    if not isinstance(env, str):
+        raise InputError(f"env: a {type(env).__name__} cannot be made anew. Give a class, or {_FORMS}.")
+    home, _, name = env.rpartition(":")
+    if not home:
+        return _registered(env)
+    module = importing.import_home(home, folder)
+    found = importing.attribute(module, name)
+    if callable(found):
+        return found
+    if name in registry:
+        return registry[name]
+    callables = [key for key, value in vars(module).items() if callable(value)]
+    raise InputError(
+        f"env: {home} has no class or function {name!r}, and registers no such id. "
+        + hint(name, [*callables, *registry])
+    )
+
+
+def _registered(name: str) -> EnvSpec:
+    if name.endswith(".py"):
+        raise InputError(f"env: name the class or function too, as in {name}:MyEnv.")
+    if name not in registry:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("highway_env")  # registers its ids; slow, so only when needed
+    if name not in registry:
+        raise InputError(
+            f"env: no environment is registered as {name!r}. {hint(name, registry)} "
+            f"For your own, write file.py:ClassName or module:{name}."
+        )
+    return registry[name]
+
+
+def portable(env: EnvSource, folder: Path | None = None) -> EnvSource:
+    """What to send a worker, which has another working folder and none of this process's registrations.
+
+    Pass the result to `make_env`, with the same `folder`. Classes and specs need cloudpickle, as Ray uses.
+    """
+    if isinstance(env, str):
+        home, _, name = env.rpartition(":")
+        if not home:
+            return portable(_registered(env), folder)
+        source = importing.source_beside(home, folder)
+        is_whole_file = source and source.is_file() and (home.endswith(".py") or "." not in home)
+        return f"{source}:{name}" if is_whole_file else env
+    if isinstance(env, EnvSpec):
+        entry_point: Any = env.entry_point and portable(env.entry_point, folder)
+        return dataclasses.replace(env, entry_point=entry_point)
+    return (importing.loaded_from_file(env) and importing.path_to(env)) or env
+
+
+def import_path(env: EnvSource) -> str | None:
+    """The text that stands for `env` in an experiment file. None for a lambda, a local class and the like."""
+    if isinstance(env, str):
+        return env
+    if isinstance(env, EnvSpec):
+        return env.id if registry.get(env.id) == env else None
+    return importing.path_to(env)

@@ -1,0 +1,1 @@
+"""The experiment file: its schema, its loader and the shipped presets."""

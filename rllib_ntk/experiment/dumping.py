@@ -1,0 +1,98 @@
+"""Writing an experiment as the file that repeats it: every default stated, with the versions used."""
+
+import io
+import platform
+import reprlib
+from collections.abc import Mapping
+from enum import Enum
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, registry
+from ruamel.yaml import YAML
+
+from rllib_ntk import __version__
+from rllib_ntk.envs.making import import_path
+from rllib_ntk.errors import InputError
+from rllib_ntk.experiment.schema import FORMAT, Experiment
+
+_PACKAGES = ("ray", "torch", "gymnasium", "highway-env", "numpy")
+_SELF_REGISTERING = ("gymnasium.", "highway_env.", "rllib_ntk.")
+
+
+def dump_experiment(experiment: Experiment) -> str:
+    """The YAML that `load_experiment` reads back as the same experiment, from any folder."""
+    env, env_config = _named_env(experiment)
+    data = {
+        "format": FORMAT,
+        "env": env,
+        "env_config": _plain(env_config, "env_config"),
+        "code_folder": experiment.code_folder and str(experiment.code_folder),
+        "features": experiment.features,
+        "actions": experiment.actions,
+        "define": experiment.define,
+        "constraints": [constraint.to_json() for constraint in experiment.constraints],
+        "budgets": [budget.to_json() for budget in experiment.budgets],
+        "algorithm": experiment.algorithm.model_dump(mode="json"),
+        "resources": experiment.resources.model_dump(mode="json"),
+        "stop": experiment.stop.model_dump(mode="json", exclude_none=True),
+        "seed": experiment.seed,
+        "versions": _versions(),
+    }
+    return to_yaml({key: value for key, value in data.items() if value not in (None, [], {})})
+
+
+def to_yaml(data: Any, one_line: bool = False) -> str:
+    """YAML 1.2 with keys in their order."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.default_flow_style = True if one_line else None
+    yaml.width = 10**9
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    stream = io.StringIO()
+    yaml.dump(data, stream)
+    return stream.getvalue()
+
+
+def _named_env(experiment: Experiment) -> tuple[str, dict[str, Any]]:
+    """The environment as a new process can find it, which has not run this one's `register` calls."""
+    env, config = experiment.env, experiment.env_config
+    spec = registry.get(env) if isinstance(env, str) else env
+    if isinstance(spec, EnvSpec) and spec.entry_point and not spec.additional_wrappers:
+        is_stock = str(spec.entry_point).startswith(_SELF_REGISTERING) and import_path(spec)
+        if not is_stock and import_path(spec.entry_point):
+            limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+            env, config = spec.entry_point, spec.kwargs | limit | config
+    if (name := import_path(env)) is None:
+        raise InputError(
+            f"env: {getattr(env, '__qualname__', env)} cannot be saved: an environment is stored by "
+            "its import path. Use a class or function defined at the top of a Python file."
+        )
+    return name, config
+
+
+def _plain(value: Any, entry: str) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {_plain(key, entry): _plain(inner, f"{entry}.{key}") for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner, entry) for inner in value]
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, Enum) or not (value is None or isinstance(value, str | int | float)):
+        raise InputError(
+            f"{entry}: {reprlib.repr(value)} cannot be saved. Use numbers, text, lists and mappings, "
+            "and build other objects inside the environment."
+        )
+    return value
+
+
+def _versions() -> dict[str, str]:
+    versions = {"rllib-ntk": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        if distribution := next(iter(metadata.distributions(name=package)), None):
+            versions[package] = distribution.version
+    return versions

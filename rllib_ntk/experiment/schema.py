@@ -1,0 +1,157 @@
+"""An experiment: an environment, what is known about it, how to learn, and when to stop."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
+
+from rllib_ntk.constraints.actions import ActionLayout
+from rllib_ntk.constraints.callables import Call
+from rllib_ntk.constraints.declarations import Budget, Constraint, as_budget
+from rllib_ntk.constraints.observations import ObservationLayout
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.envs import importing, known, making
+from rllib_ntk.errors import InputError
+from rllib_ntk.experiment.origins import Entry, Origins
+from rllib_ntk.experiment.settings import Settings
+
+FORMAT = 1
+_CLOSED = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def _env(value: Any) -> Any:
+    if not (isinstance(value, EnvSpec) or callable(value) or (isinstance(value, str) and value.strip())):
+        raise InputError('env: give a Gymnasium id such as CartPole-v1, or "file.py:ClassName".')
+    return value
+
+
+def _constant_as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+Env = Annotated[Any, BeforeValidator(_env), WithJsonSchema({"type": "string"})]
+Definition = Annotated[str, BeforeValidator(_constant_as_text, json_schema_input_type=str | float)]
+
+
+class Resources(BaseModel):
+    """What to train on."""
+
+    model_config = _CLOSED
+
+    env_runners: int = Field(0, ge=0, le=10_000)
+    """Processes that collect episodes; with 0 the main process does."""
+    learners: int = Field(0, ge=0, le=1_000)
+    """Processes that update the network; with 0 the main process does."""
+    gpus_per_learner: float = Field(0, ge=0, le=64)
+    """GPUs for each learner; it may be a fraction."""
+    envs_per_runner: int | None = Field(None, ge=1, le=10_000)
+    """Environments that each runner steps side by side."""
+
+
+class Stop(BaseModel):
+    """A run ends at the first of these."""
+
+    model_config = _CLOSED
+
+    episodes: int | None = Field(None, ge=1, le=10**15)
+    """Training episodes finished."""
+    env_steps: int | None = Field(None, ge=1, le=10**15)
+    """Environment steps taken."""
+    seconds: float | None = Field(None, gt=0)
+    """Time spent training."""
+    mean_return: float | None = None
+    """The mean return of the last 100 episodes."""
+
+
+class Experiment(BaseModel):
+    """An rllib-ntk experiment."""
+
+    model_config = _CLOSED
+
+    env: Env
+    """A Gymnasium id, "module:Id-v0", "module:callable" or "file.py:callable"."""
+    env_config: dict[str, Any] = {}
+    """Keyword arguments for the environment."""
+    features: list[str] | None = None
+    """A name for each entry of the observation; built in for shipped tasks."""
+    actions: dict[str, int | list[int]] | list[str] = {}
+    """Names for actions or sets of actions; for a Box action space, for its dimensions."""
+    define: dict[str, Definition] = {}
+    """Derived features, as expressions."""
+    constraints: list[Constraint] = []
+    """Points (`at`), regions (`within`) and rules (`when`)."""
+    budgets: list[Annotated[Budget, BeforeValidator(as_budget)]] = []
+    """Limits on what episodes may cost."""
+    algorithm: Settings = Settings()
+    resources: Resources = Resources()
+    stop: Stop = Stop()
+    seed: int = Field(0, ge=0, lt=2**32)
+    folder: SkipJsonSchema[Path | None] = None
+    """Where relative names of code start. None is the working folder."""
+
+    _origins: Origins = PrivateAttr(default_factory=Origins)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal experiments run alike, whichever files they were read from."""
+        return isinstance(other, Experiment) and self._content() == other._content()
+
+    def _content(self) -> dict[str, Any]:
+        return dict(self) | {"folder": self.code_folder}
+
+    @property
+    def origins(self) -> Origins:
+        """The file and the lines that it was read from."""
+        return self._origins
+
+    @property
+    def code_folder(self) -> Path | None:
+        """The folder that another process needs in order to find the environment or a callable, if any."""
+        values = [self.env, *(value for entry in [*self.constraints, *self.budgets] for _, value in entry)]
+        paths = [value.path for value in values if isinstance(value, Call)]
+        paths += [self.env] if isinstance(self.env, str) else []
+        homes = [path.rpartition(":")[0] for path in paths]
+        if any(importing.source_beside(home, self.folder) for home in homes if not Path(home).is_absolute()):
+            return (self.folder or Path.cwd()).resolve()
+        return next(filter(None, map(importing.folder_of, filter(callable, values))), None)
+
+    def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
+        if folder := self.code_folder:
+            importing.search_folder(folder)
+        try:
+            return making.make_env(self.env, self.env_config, self.folder, render_mode)
+        except InputError as error:
+            raise self._located(error) from error.__cause__
+
+    def problem(self) -> Problem:
+        """The constraints and budgets, resolved against the environment's spaces and built-in names."""
+        with closing(self.make_env()) as env:
+            try:
+                names = known.merged(known.vocabulary(env), self.features, self._actions(env), self.define)
+                observations = ObservationLayout.from_space(env.observation_space, names.features)
+                actions = ActionLayout.from_space(env.action_space, names.actions)
+                return Problem(observations, actions, names.define, self.constraints, self.budgets)
+            except InputError as error:
+                raise self._located(error) from error.__cause__
+
+    def _actions(self, env: gymnasium.Env) -> dict[str, Any]:
+        if isinstance(self.actions, Mapping):
+            return self.actions
+        return dict(ActionLayout.from_space(env.action_space, self.actions).names)
+
+    def _located(self, error: InputError) -> InputError:
+        """The error with the file's name, and the line of the entry that its message starts with."""
+        message = str(error)
+        return self._origins.error(self._origins.narrowed(self._subject(message), message), message)
+
+    def _subject(self, message: str) -> Entry:
+        head = message.partition(":")[0]
+        for section in ("constraints", "budgets"):
+            for position, declaration in enumerate(getattr(self, section)):
+                if declaration.name is not None and repr(declaration.name) in head:
+                    return section, position
+        return tuple(head.partition(" ")[0].split("."))
