@@ -195,11 +195,15 @@ class ObservationLayout:
             raise ValueError(f"got shape {rows.shape}")
         return rows.reshape(len(rows), self.size)
 
-    def check_rows(self, rows: np.ndarray) -> None:
-        """Refuses numbers that are not finite, and categories that do not exist."""
+    def invalid(self, rows: np.ndarray) -> np.ndarray:
+        """Marks numbers that are not finite, and categories that do not exist."""
         bad = ~np.isfinite(rows)
         if self.categories.any():
             bad |= (self.categories > 0) & ((rows < self.low) | (rows > self.high) | (rows != np.floor(rows)))
+        return bad
+
+    def check_rows(self, rows: np.ndarray) -> None:
+        bad = self.invalid(rows)
         if bad.any():
             row, i = np.argwhere(bad)[0]
             wanted = (

@@ -1,25 +1,125 @@
 """The `algorithm` section of an experiment: every hyperparameter, with its default."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10_000_000)]
+Widths = Annotated[list[Annotated[int, Field(ge=1, le=65_536)]], Field(max_length=64)]
+
+_STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Dual(BaseModel):
+    """How the budgets' multipliers move."""
+
+    model_config = _STRICT
+
+    method: Literal["pid", "ascent", "fixed"] = "pid"
+    """`pid` is scale-free. `ascent` is projected gradient ascent in the cost's own units. `fixed` never moves."""
+    step: Positive = 0.3
+    """The dual step size: the integral gain of `pid`, the η of `ascent`."""
+    schedule: Literal["constant", "inverse_sqrt", "inverse", "exponential"] = "constant"
+    """How the step size falls."""
+    half_life: Positive = 100
+    """The number of updates after which the schedule has halved the step size."""
+    proportional: NonNegative = 2.0
+    """The gain of `pid` on the recent violation. It is what stops the multipliers from circling."""
+    initial: NonNegative | list[NonNegative] = 0.0
+    """Where `ascent` starts and `fixed` stays: one number, or one per budget, in reward per unit of cost."""
 
 
 class Settings(BaseModel):
-    """How to learn."""
+    """How to learn. What is left out takes a default that suits `loss` and `enforce`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = _STRICT
 
     loss: Literal["ppo", "reinforce", "a2c"] = "ppo"
-    enforce: Literal["project", "fictitious_returns", "none"] = "project"
+    """`a2c` is REINFORCE with a learned baseline. Both learn from whole episodes."""
+    enforce: Literal["project", "fictitious_returns", "once", "none"] = "project"
+    """`project` is exact, `fictitious_returns` is the paper's method, `once` fits the points at the start only."""
     guard: bool = True
-    hidden: list[Count] = [64, 64]
-    lr: Positive = 1e-3
+    """Whether rules and regions are enforced on every action, whatever the network says."""
+
+    hidden: Widths | None = None
+    """The widths of the policy's hidden layers."""
+    activation: Literal["relu", "tanh"] = "relu"
+    """The policy's activation."""
+    network: str | None = None
+    """`module:callable` that builds your own torch network from (inputs, outputs)."""
+    rbf: Annotated[int, Field(ge=2, le=1000)] | None = None
+    """Replace the inputs by a grid of radial basis functions, this many along each feature."""
+    scale_inputs: bool | None = None
+    """Whether the network standardises its inputs."""
+    initialisation: Literal["uniform_policy", "pytorch"] | None = None
+    """`uniform_policy` starts with all actions about equally likely."""
+    precision: Literal["float32", "float64"] = "float32"
+    """The precision of the weights."""
+    critic_hidden: Widths = [64, 64]
+    """The widths of each critic's hidden layers."""
+
+    optimizer: Literal["adam", "adamw", "rmsprop", "sgd"] | None = None
+    """`sgd` takes plain steps on the summed loss, as in the paper. The others clip the mean loss's gradient."""
+    lr: Positive | None = None
+    """The policy's learning rate."""
+    critic_lr: Positive = 2e-3
+    """The critics' learning rate."""
     gamma: Share = 0.99
+    """The reward's discount."""
+    gae_lambda: Share = 0.95
+    """PPO's bias-variance trade-off."""
+    clip: Positive = 0.2
+    """PPO's clip range."""
+    entropy: NonNegative | None = None
+    """The weight of the entropy bonus."""
     batch_steps: Count | None = None
+    """Steps per update. By default PPO's batch grows as the run goes on, and the other losses take one episode."""
     minibatch: Count | None = None
-    epochs: Count | None = None
+    """Steps per gradient step."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """Passes over each batch."""
+
+    memory: Count = 20_000
+    """How many states flagged by rules and regions the learner keeps."""
+    margin: NonNegative = 0.5
+    """How far past a rule's or region's bound the network is taught, in log-odds."""
+    penalty: NonNegative | None = None
+    """The weight of a loss on the network's shortfall at flagged states."""
+    region_search: Literal["gradient", "max_deviation", "max_return"] = "gradient"
+    """How a region's worst states are found. The last two pick one of 30 fixed states, as in Remark 8."""
+    repair_seconds: NonNegative = 60
+    """How long the end of a run may spend feeding counterexamples back until its regions are proved."""
+
+    dual: Dual = Dual()
+    judge_episodes: Count | None = None
+    """Fresh episodes on which the saved policy's budgets are judged. By default, as many as the run can afford."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.enforce == "fictitious_returns" and self.optimizer not in (None, "sgd"):
+            raise ValueError(
+                f"fictitious_returns predicts a plain gradient step, so it cannot use {self.optimizer}. "
+                "Write optimizer: sgd, or enforce: project"
+            )
+        return self
+
+    def resolved(self) -> Self:
+        """With the defaults that depend on the method filled in."""
+        paper, ppo = self.enforce == "fictitious_returns", self.loss == "ppo"
+        plain = paper or self.optimizer == "sgd"
+        defaults: dict[str, Any] = {
+            "hidden": [5000] if paper else [64, 64],
+            "scale_inputs": not paper,
+            "initialisation": "pytorch" if paper else "uniform_policy",
+            "optimizer": "sgd" if paper else "adam",
+            "lr": 1e-4 if plain else 1e-3,
+            "entropy": 0.01 if ppo and not plain else 0.0,
+            "epochs": 10 if ppo and not plain else 1,
+            "penalty": 0.0,
+        }
+        return self.model_copy(
+            update={key: value for key, value in defaults.items() if getattr(self, key) is None}
+        )

@@ -1,0 +1,90 @@
+"""The distribution closest to q, in KL, that puts at least c_i on each set A_i.
+
+It is p ∝ q · Π_i w_i^[a ∈ A_i] with every w_i ≥ 1. Setting one w_i at a time to its best value is
+coordinate ascent on the concave dual. `sweep` and `blend` use only operations that NumPy and torch
+share, so that an exported policy runs the same code.
+"""
+
+from typing import Any
+
+import numpy as np
+
+MAX_SWEEPS = 100
+TOLERANCE = 1e-8
+_TINY = 1e-300
+
+
+def sweep(p: Any, weights: list[Any], sets: Any, targets: Any, xp: Any = np) -> tuple[Any, list[Any]]:
+    """One pass over the sets. p is [n, cells], sets [n, k, cells] of 0 and 1, targets [n, k], weights k of [n]."""
+    updated = []
+    for i, weight in enumerate(weights):
+        inside = p * sets[:, i]
+        outside = p - inside
+        wanted = targets[:, i] * outside.sum(-1) / ((1 - targets[:, i]) * inside.sum(-1) + _TINY)
+        factor = xp.maximum(wanted, 1 / weight)
+        p = outside + inside * factor[:, None]
+        p = p / p.sum(-1)[:, None]
+        updated.append(weight * factor)
+    return p, updated
+
+
+def blend(p: Any, witness: Any, sets: Any, targets: Any, xp: Any = np) -> Any:
+    """Mix in just enough of `witness`, which meets every bound, to close what the sweeps left open."""
+    mass = (sets * p[:, None]).sum(-1)
+    short = xp.clip(targets - mass - 10 * TOLERANCE, 0, None)
+    room = xp.maximum((sets * witness[:, None]).sum(-1) - mass, short + _TINY)
+    return p + xp.amax(short / room, -1)[:, None] * (witness - p)
+
+
+def lift(
+    q: np.ndarray, sets: np.ndarray, targets: np.ndarray, witness: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lifted distributions [n, cells], and which bounds are tight [n, k]. A target of 0 is no bound."""
+    p, weights = q.copy(), np.ones(targets.shape)
+    rows = np.flatnonzero(((sets @ q[:, :, None])[:, :, 0] < targets).any(1))
+    for _ in range(MAX_SWEEPS):
+        if not len(rows):
+            return p, weights > 1 + TOLERANCE
+        these, bounds = sets[rows], targets[rows]
+        moved, updated = sweep(p[rows], list(weights[rows].T), these, bounds)
+        p[rows] = moved
+        weights[rows] = raised = np.array(updated).T
+        gap = bounds - (these @ moved[:, :, None])[:, :, 0]
+        rows = rows[(np.where(raised > 1 + TOLERANCE, np.abs(gap), gap) > TOLERANCE).any(1)]
+    p[rows] = blend(p[rows], witness[rows], sets[rows], targets[rows])
+    return p, weights > 1 + TOLERANCE
+
+
+def pull_back(gradient: np.ndarray, p: np.ndarray, tight_sets: np.ndarray) -> np.ndarray:
+    """Turn a gradient in log p into the gradient in q's logits.
+
+    Tight sets and the total keep their mass: with those as the rows of B and P = diag(p),
+    d log p = (I − Bᵀ(B P Bᵀ)⁺ B P) dz.
+    """
+    rows = np.concatenate([np.ones_like(p)[:, None], tight_sets], axis=1)
+    weighted = rows * p[:, None]
+    gram = weighted @ rows.transpose(0, 2, 1) + 1e-11 * np.eye(rows.shape[1])
+    pushed = np.linalg.solve(gram, rows @ gradient[:, :, None])
+    return gradient - (pushed.transpose(0, 2, 1) @ weighted)[:, 0]
+
+
+def witness_for(sets: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """A distribution that meets every bound with the most room, or None if none meets them all."""
+    common = sets.all(0)
+    if common.any():
+        return common / common.sum()
+    from scipy.optimize import linprog
+
+    cells, soft = sets.shape[1], targets < 1
+    allowed = sets[~soft].all(0)
+    if not allowed.any():
+        return None
+    best = linprog(
+        np.append(np.zeros(cells), -1),
+        A_ub=np.column_stack([-1.0 * sets[soft], np.ones(soft.sum())]),
+        b_ub=-targets[soft],
+        A_eq=[np.append(np.ones(cells), 0)],
+        b_eq=[1],
+        bounds=[*((0, float(open_)) for open_ in allowed), (None, 1)],
+    ).x
+    return np.maximum(best[:-1], 0) if best[-1] > -1e-9 else None

@@ -1,0 +1,101 @@
+"""Restore the constraints exactly, by the smallest weight change.
+
+Each round solves min ½ μᵀKμ − bᵀμ for the shortfalls b, moves the weights by Jᵀμ, and looks at the
+real network again. It does not depend on how the weights came to be where they are.
+"""
+
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rllib_ntk.core.kernel import move_weights, team_kernel
+from rllib_ntk.core.qp import smallest_change
+from rllib_ntk.core.rows import CellLogits, Effort, Rows
+from rllib_ntk.core.team import SOLO, Team
+
+MAX_ROUNDS = 200
+MAX_STEP = 1.0  # in weight norm, per round: the linearisation is not to be trusted further
+WORST_ROWS = 200  # join the rows that were active in the last round
+HARD_RIDGE, SOFT_RIDGE = 1e-7, 1e-3
+EQUAL_TOLERANCE = 1e-4  # in log-odds, so at most 2.5e-5 in probability
+OVERSHOOT = 1e-2  # an inequality is aimed this far inside, so that curvature leaves it met
+SOFT_TOLERANCE = 0.1
+FAR_INSIDE = 1.0  # a row with this much room is left out of the QP
+
+
+class Projection(NamedTuple):
+    converged: bool  # every hard row holds
+    pressure: Tensor  # Σ |μ| over the rounds: how hard each row had to push
+
+
+def project(
+    network: nn.Module,
+    cell_logits: CellLogits,
+    rows: Rows,
+    effort: Effort | None = None,
+    team: Team = SOLO,
+    soft_rounds: int = 0,
+    max_rounds: int = MAX_ROUNDS,
+) -> Projection:
+    """Move the weights until the hard rows hold. Soft rows take part in the first `soft_rounds`."""
+    effort = effort or Effort()
+    tolerance = torch.where(rows.hard, torch.where(rows.equal, EQUAL_TOLERANCE, 0.0), SOFT_TOLERANCE)
+    pressure, active = torch.zeros_like(rows.target), torch.zeros_like(rows.hard)
+    for done in range(max_rounds + 1):
+        if done == soft_rounds and not rows.hard.all():
+            rest = project(network, cell_logits, rows[rows.hard], effort, team, 0, max_rounds - done)
+            pressure[rows.hard] += rest.pressure
+            return Projection(rest.converged, pressure)
+        odds = rows.score(network, cell_logits, team)
+        miss = rows.miss(odds)
+        if (miss <= tolerance).all():
+            return Projection(True, pressure)
+        if done == max_rounds or not miss.isfinite().all():
+            break
+        chosen = _working_set(rows, miss, active)
+        mu = _step(network, cell_logits, rows[chosen], odds[chosen], effort, team)
+        active[chosen] = mu != 0
+        pressure[chosen] += mu.abs()
+    return Projection(bool((miss <= tolerance)[rows.hard].all()), pressure)
+
+
+def _working_set(rows: Rows, miss: Tensor, active: Tensor) -> Tensor:
+    chosen = active.clone()
+    for kind in (rows.hard, ~rows.hard):
+        near = (kind & (miss > -FAR_INSIDE)).nonzero()[:, 0]
+        chosen[near if len(near) <= WORST_ROWS else near[miss[near].topk(WORST_ROWS).indices]] = True
+    return chosen.nonzero()[:, 0]
+
+
+def _step(
+    network: nn.Module, cell_logits: CellLogits, rows: Rows, odds: Tensor, effort: Effort, team: Team
+) -> Tensor:
+    """One round: the first learner solves, and all apply the same change."""
+    started, mine = perf_counter(), team.share(len(rows))
+    tangent = rows[mine].linearise(network, cell_logits)
+    kernel = team_kernel(tangent, len(rows), team).cpu().numpy()
+    computed, mu = perf_counter(), torch.zeros_like(odds)
+    if team.rank == 0:
+        shortfall = (rows.target + OVERSHOOT * ~rows.equal - odds).cpu().numpy()
+        ridge = np.where(rows.hard.cpu().numpy(), HARD_RIDGE, SOFT_RIDGE)
+        mu.copy_(torch.from_numpy(_clipped_solution(kernel, shortfall, rows.equal.cpu().numpy(), ridge)))
+    team.broadcast(mu)
+    effort.rounds += 1
+    effort.rows = max(effort.rows, len(rows))
+    effort.kernel_seconds += computed - started
+    effort.qp_seconds += perf_counter() - computed
+    move_weights(network, team.sum(tangent.weight_change(mu[mine])))
+    return mu
+
+
+def _clipped_solution(
+    kernel: np.ndarray, shortfall: np.ndarray, equal: np.ndarray, ridge: np.ndarray
+) -> np.ndarray:
+    for stiffening in (1, 1e2, 1e4, 1e6):
+        mu = smallest_change(kernel, shortfall, equal, ridge * stiffening)
+        if mu is not None:
+            return mu * MAX_STEP / max(np.sqrt(abs(mu @ kernel @ mu)), MAX_STEP)
+    return np.zeros_like(shortfall)

@@ -1,0 +1,57 @@
+"""What an EnvRunner sends back: steps for the Learner, and finished episodes for the record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Episode(NamedTuple):
+    ended_at: int  # how many of its batch's steps had been taken when it ended
+    total_reward: float
+    length: int
+    costs: tuple[float, ...]  # each as its budget measures it
+    outcome: str | None
+
+
+@dataclass
+class Batch:
+    """Steps, with each stretch of an episode contiguous and in order."""
+
+    observations: np.ndarray  # [n, features], raw and flat
+    actions: np.ndarray
+    cells: np.ndarray
+    logp: np.ndarray
+    signals: np.ndarray  # [n, 1 + budgets]: the reward, then the costs
+    settled: np.ndarray  # [n, budgets]: a `stay_in` set was left before this step, so nothing is at stake
+    clock: np.ndarray  # the step's number within its episode, from 0
+    terminated: np.ndarray
+    truncated: np.ndarray
+    last: np.ndarray  # the stretch ends here: the episode does, or the batch cuts it
+    reached: np.ndarray  # [stretches, features]: the observation after each last step
+    fired: np.ndarray  # [n, conditions]
+    acted: np.ndarray  # the guard changed the distribution
+    episodes: list[Episode]
+    unfinished: list[Episode]  # the episodes that go on, as far as they have come
+    info_keys: list[str]  # those seen so far
+
+    def __len__(self) -> int:
+        return len(self.logp)
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        starts = np.cumsum([0, *map(len, batches)]).tolist()
+        arrays = [field.name for field in fields(Batch) if field.type is np.ndarray]
+        return Batch(
+            **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in arrays},
+            episodes=[
+                episode._replace(ended_at=start + episode.ended_at)
+                for start, batch in zip(starts, batches, strict=False)
+                for episode in batch.episodes
+            ],
+            unfinished=[episode for batch in batches for episode in batch.unfinished],
+            info_keys=sorted({key for batch in batches for key in batch.info_keys}),
+        )

@@ -1,0 +1,91 @@
+"""Keep the network to its constraints as it learns, by the method that `enforce` names."""
+
+import logging
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rllib_ntk.core.fictitious_returns import augment
+from rllib_ntk.core.kernel import flat_weights, set_weights
+from rllib_ntk.core.projection import project
+from rllib_ntk.core.rows import Effort, Rows
+from rllib_ntk.core.team import Team
+from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.learning.first_fit import fit_points
+from rllib_ntk.learning.regions import RegionSearch
+from rllib_ntk.learning.teacher import Memory, Teacher, point_rows
+from rllib_ntk.policy.policy import Policy
+
+SOFT_ROUNDS = 3  # per update
+SOFT_ROWS = 1000  # the worst of the memory, rescored in each of those rounds
+PAPER_ROWS = 256  # the worst flagged states of a minibatch
+SHRINKING = (1.0, 0.5, 0.125)  # the shares of an update that are tried before it is undone
+
+logger = logging.getLogger("rllib_ntk")
+
+
+class Enforcement:
+    def __init__(self, policy: Policy, settings: Settings, team: Team) -> None:
+        self.policy, self.settings, self.team = policy, settings, team
+        self.paper = settings.enforce == "fictitious_returns"
+        self.teacher = Teacher(policy, 0.0 if self.paper else settings.margin, team)
+        self.search = RegionSearch(self.teacher, settings.region_search)
+        self.memory = Memory(policy, settings.memory)
+        self.effort = Effort()
+
+    def start(self, spread: tuple[np.ndarray, np.ndarray]) -> None:
+        """Before the first episode."""
+        if self.settings.enforce in ("project", "once"):
+            fit_points(self.policy, spread, self.effort, self.team)
+
+    def fictitious_gradient(
+        self, ascent: Tensor, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator
+    ) -> Tensor:
+        """What the paper's augmented rows add to the policy gradient of a minibatch with these states."""
+        rows = point_rows(self.policy)
+        if self.policy.problem.conditions:
+            found = self.search.find(rng)
+            states, kept = np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)])
+            flagged = kept.any(1)
+            rows = Rows.join([rows, self.teacher.worst(states[flagged], kept[flagged], PAPER_ROWS)])
+        if not len(rows):
+            return torch.zeros_like(ascent)
+        assert self.settings.lr
+        network, cell_logits = self.policy.network.mlp, self.policy.head.cell_logits
+        return augment(network, cell_logits, rows, ascent, self.settings.lr, self.effort, self.team).gradient
+
+    def restore(
+        self, before: Tensor, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator
+    ) -> float:
+        """Project after the step from the weights `before`. Returns the share of that step that could be kept.
+
+        At 0 the points are not restored, and the caller must go back to its last good policy.
+        """
+        if self.settings.enforce != "project":
+            return 1.0
+        network, rows = self.policy.network.mlp, point_rows(self.policy)
+        if self.policy.problem.conditions:
+            found = self.search.find(rng)
+            self.memory.add(np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)]))
+            rows = Rows.join([rows, self.teacher.worst(self.memory.states, self.memory.kept, SOFT_ROWS)])
+        after = flat_weights(network)
+        for share in SHRINKING:
+            if share < 1:
+                set_weights(network, torch.lerp(before, after, share))
+            soft_rounds = SOFT_ROUNDS if share == 1 else 0
+            if (
+                not len(rows)
+                or project(
+                    network, self.policy.head.cell_logits, rows, self.effort, self.team, soft_rounds
+                ).converged
+            ):
+                break
+        else:
+            share = 0.0
+        if share < 1 and self.team.rank == 0:
+            fate = f"shrunk to {share:.0%}" if share else "undone"
+            logger.warning(
+                "The points could not be restored after an update, so it was %s. A lower lr may help.", fate
+            )
+        return share

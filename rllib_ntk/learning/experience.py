@@ -1,0 +1,72 @@
+"""A batch made ready for gradient steps, and the losses on it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.core.advantages import discounted_sums, generalised_advantages
+from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.learning.batch import Batch
+
+
+class Experience(NamedTuple):
+    """Per step. The critics' fields are empty where the loss has no critic."""
+
+    inputs: Tensor
+    actions: Tensor
+    cells: Tensor
+    logp: Tensor
+    advantages: Tensor
+    kept: Tensor  # [n, conditions]: which are taught here
+    critic_inputs: Tensor
+    targets: Tensor  # [n, signals], standardised
+    at_stake: Tensor  # [n, signals] of 0 and 1
+
+    def rows(self, index: Tensor | slice) -> "Experience":
+        return Experience(*(field[index] for field in self))
+
+
+def advantages_and_targets(
+    batch: Batch, values: np.ndarray, reached_values: np.ndarray, problem: Problem, settings: Settings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both [n, signals], from the critics' values at the batch's states and at the ends of its stretches.
+
+    The reward goes on past a time limit, so its critic is asked there. A budget's sum ends with the episode,
+    however that ends. Where the batch cuts an episode every critic is asked. The Monte Carlo losses never ask.
+    """
+    gammas = np.array([settings.gamma, *(limit.gamma for limit in problem.limits)])
+    exits = (batch.signals[:, 1:] != 0) & np.array([limit.once for limit in problem.limits], bool)
+    ends = np.column_stack(
+        [batch.terminated, (batch.terminated | batch.truncated)[:, None] | exits | batch.settled]
+    )
+    discounts = gammas * ~ends
+    if settings.loss == "ppo":
+        next_values = np.roll(values, -1, axis=0)
+        next_values[batch.last] = reached_values
+        advantages = generalised_advantages(
+            batch.signals, values, next_values, discounts, batch.last, settings.gae_lambda
+        )
+    else:
+        advantages = discounted_sums(batch.signals, discounts * ~batch.last[:, None]) - values
+    targets = advantages + values
+    advantages[:, 1:] *= ~batch.settled
+    # A budget that discounts faster than the reward cares that much less about late steps.
+    return advantages * (gammas / np.maximum(gammas, gammas[0] or 1e-9)) ** batch.clock[:, None], targets
+
+
+def policy_losses(logp: Tensor, entropy: Tensor, steps: Experience, settings: Settings) -> Tensor:
+    """Per step."""
+    if settings.loss == "ppo":
+        ratio = (logp - steps.logp).clamp(max=20).exp()
+        clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+        gain = torch.minimum(ratio * steps.advantages, clipped * steps.advantages)
+    else:
+        gain = logp * steps.advantages
+    return -(gain.add(entropy, alpha=settings.entropy) if settings.entropy else gain)
+
+
+def critic_losses(predicted: Tensor, steps: Experience) -> Tensor:
+    return (predicted - steps.targets).square() * steps.at_stake

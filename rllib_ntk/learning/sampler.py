@@ -1,0 +1,185 @@
+"""Step several environments side by side, with one pass of the policy for all of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rllib_ntk.constraints.problem import Problem, Steps
+from rllib_ntk.errors import EnvironmentFault
+from rllib_ntk.learning.batch import Batch, Episode
+from rllib_ntk.learning.lane import Lane
+from rllib_ntk.policy.policy import Policy
+
+MAX_WAIT = 10_000  # steps that a request for whole episodes waits for one to end
+
+
+class Sampler:
+    """Unbiased across episode lengths: an episode that is started is never thrown away.
+
+    A batch of steps cuts the episodes that are under way, and the next batch goes on with them. A batch
+    of episodes starts as many as were asked for, and waits for the longest.
+    """
+
+    def __init__(
+        self,
+        make_env: Callable[[], gymnasium.Env],
+        problem: Problem,
+        policy: Policy,
+        envs: int,
+        seed: np.random.SeedSequence,
+    ) -> None:
+        self.problem, self.policy = problem, policy
+        self.lanes = [Lane(make_env(), problem) for _ in range(envs)]
+        self.rng = np.random.default_rng(seed)
+        self.finished = 0
+        self.info_keys: set[str] = set()
+
+    def sample(
+        self, steps: int | None = None, episodes: int | None = None, guard: bool | None = None
+    ) -> Batch:
+        """Exactly `steps` steps; or `episodes` whole episodes, and more until there are `steps` steps."""
+        trace = _Trace()
+        if episodes is None:
+            assert steps, "ask for steps or episodes"
+            while trace.size < steps:
+                self._step(range(min(len(self.lanes), steps - trace.size)), trace, guard)
+        else:
+            running = [index for index, lane in enumerate(self.lanes) if lane.running]
+            waited, started = dict.fromkeys(running, 0), len(running)
+            while True:
+                for index in range(len(self.lanes)):
+                    if not self.lanes[index].running and (started < episodes or trace.size < (steps or 0)):
+                        waited[index], started = 0, started + 1
+                if not waited:
+                    break
+                self._step(list(waited), trace, guard)
+                waited = {i: n + 1 for i, n in waited.items() if self.lanes[i].running and n + 1 < MAX_WAIT}
+        return self._batch(trace)
+
+    def _step(self, indices: Any, trace: "_Trace", guard: bool | None) -> None:
+        lanes = [self.lanes[index] for index in indices]
+        for lane in lanes:
+            if not lane.running:
+                lane.start(int(self.rng.integers(2**31)), self.finished + 1)
+        observations = np.array([lane.observation for lane in lanes])
+        (actions, cells, logp), fired, acted = self.policy.decide(observations, self.rng, guard)
+        taken, keep_infos, episode = (
+            self.policy.head.to_env(actions),
+            bool(self.problem.limits),
+            self.finished + 1,
+        )
+        for index, lane, action in zip(
+            indices, lanes, taken.copy() if taken.ndim > 1 else taken.tolist(), strict=True
+        ):
+            reward, terminated, truncated, info = lane.step(action, episode)
+            trace.scalars.append((index, lane.clock - 1, reward, terminated, truncated))
+            if keep_infos:
+                trace.infos.append(dict(info))
+            if not lane.running:
+                self.finished += 1
+                trace.outcomes[len(trace.scalars) - 1] = str(info["outcome"]) if "outcome" in info else None
+        reached = np.array([lane.observation for lane in lanes])
+        if self.problem.observations.invalid(reached).any():
+            for lane in lanes:
+                lane.check(episode)
+        trace.arrays.append((observations, actions, cells, logp, fired, acted, reached))
+
+    def _batch(self, trace: "_Trace") -> Batch:
+        observations, actions, cells, logp, fired, acted, reached = map(
+            np.concatenate, zip(*trace.arrays, strict=True)
+        )
+        lane, clock, rewards, terminated, truncated = np.array(trace.scalars, np.float64).T
+        clock, terminated, truncated = clock.astype(int), terminated > 0, truncated > 0
+        self.info_keys.update(map(str, set().union(*trace.infos)))
+        costs = self.problem.costs(
+            Steps(reached, self.policy.head.to_env(actions), rewards, terminated, truncated, trace.infos)
+        )
+        for row, column in np.argwhere(~np.isfinite(costs))[:1]:
+            episode = self.finished + 1 - sum(step >= row for step in trace.outcomes)
+            name = self.problem.limits[column].name
+            raise EnvironmentFault(
+                f"episode {episode}, step {clock[row] + 1}: the cost of {name!r} is {costs[row, column]}."
+            )
+        order = np.argsort(lane, kind="stable")
+        last = (terminated | truncated)[order] | (np.diff(lane[order], append=-1) != 0)
+        batch = Batch(
+            observations=observations[order],
+            actions=actions[order],
+            cells=cells[order],
+            logp=logp[order],
+            signals=np.column_stack([rewards, costs])[order],
+            settled=np.zeros(costs.shape, bool),
+            clock=clock[order],
+            terminated=terminated[order],
+            truncated=truncated[order],
+            last=last,
+            reached=reached[order[last]],
+            fired=fired[order],
+            acted=acted[order],
+            episodes=[],
+            unfinished=[],
+            info_keys=sorted(self.info_keys),
+        )
+        self._tally(batch, order, lane.astype(int), trace.outcomes)
+        return batch
+
+    def _tally(
+        self, batch: Batch, order: np.ndarray, lane_of: np.ndarray, outcomes: dict[int, str | None]
+    ) -> None:
+        """Add each stretch to its episode's totals, and list the episodes."""
+        limits, ends = self.problem.limits, np.flatnonzero(batch.last)
+        starts = np.append(0, ends[:-1] + 1)
+        lanes = [self.lanes[index] for index in lane_of[order[ends]]]
+        before = np.array([lane.totals for lane in lanes]) * (batch.clock[starts] > 0)[:, None]
+        for column, limit in enumerate(limits, 1):
+            if limit.once:
+                exits = batch.signals[:, column] != 0
+                earlier = np.cumsum(exits) - exits
+                earlier += np.repeat(before[:, column].astype(int) - earlier[starts], ends + 1 - starts)
+                batch.settled[:, column - 1] = earlier > 0
+                batch.signals[:, column] = exits & (earlier == 0)
+        discounts = np.array([1.0, *(limit.gamma for limit in limits)]) ** batch.clock[:, None]
+        totals = before + np.add.reduceat(batch.signals * discounts, starts)
+        lengths = batch.clock[ends] + 1
+        measured = np.where(
+            [False, *(limit.over == "mean" for limit in limits)], totals / lengths[:, None], totals
+        )
+        for lane, total, step, length, values in zip(
+            lanes, totals, order[ends].tolist(), lengths.tolist(), measured.tolist(), strict=True
+        ):
+            lane.totals = total
+            episode = Episode(step + 1, values[0], length, tuple(values[1:]), outcomes.get(step))
+            (batch.episodes if step in outcomes else batch.unfinished).append(episode)
+        batch.episodes.sort()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "rng": self.rng.bit_generator.state,
+            "finished": self.finished,
+            "lanes": [lane.state() for lane in self.lanes],
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state, self.finished = state["rng"], state["finished"]
+        for index, lane in enumerate(self.lanes):
+            lane.resume(state["lanes"][index] if index < len(state["lanes"]) else None, self.finished + 1)
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.env.close()
+
+
+class _Trace:
+    """Steps in the order in which they were taken."""
+
+    def __init__(self) -> None:
+        self.arrays: list[tuple[np.ndarray, ...]] = []
+        self.scalars: list[tuple[int, int, float, bool, bool]] = []
+        self.infos: list[dict[str, Any]] = []
+        self.outcomes: dict[int, str | None] = {}  # for each step that ended an episode
+
+    @property
+    def size(self) -> int:
+        return len(self.scalars)

@@ -1,0 +1,99 @@
+"""Which states the network is corrected on: the points, a memory of flagged states, and regions' worst states."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rllib_ntk.core.rows import Rows
+from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.policy.policy import Policy
+
+MASK_TAUGHT_TO = 0.99  # no softmax reaches 1; the guard holds the rest
+MAX_MEMORY_NUMBERS = 50_000_000
+
+
+def logit(p: np.ndarray) -> np.ndarray:
+    return np.log(p) - np.log1p(-p)
+
+
+def point_rows(policy: Policy) -> Rows:
+    points, tensor = policy.problem.points, policy.tensor
+    inputs = policy.network.encoder(tensor(points.states))
+    return Rows(
+        inputs,
+        tensor(points.cells),
+        tensor(logit(points.target)),
+        tensor(points.equal),
+        tensor(np.ones_like(points.equal)),
+    )
+
+
+class Teacher:
+    """Turns states where rules and regions fire into soft rows. A condition that loses a conflict is not taught there."""
+
+    def __init__(self, policy: Policy, margin: float, team: Team = SOLO) -> None:
+        conditions = policy.problem.conditions
+        self.policy, self.team = policy, team
+        target = np.array([condition.target for condition in conditions], float)
+        equal = np.array([condition.equal for condition in conditions], bool) & (target < 1)
+        taught = np.where(
+            target < 1, logit(np.minimum(target, 1 - 1e-9)) + margin * ~equal, logit(np.array(MASK_TAUGHT_TO))
+        )
+        cells = np.array([condition.cells for condition in conditions], bool).reshape(
+            -1, policy.problem.cells.count
+        )
+        self.cells, self.target, self.equal = map(policy.tensor, (cells, taught, equal))
+        self._sides = torch.cat([self.cells, ~self.cells]).T
+
+    def kept(self, states: np.ndarray) -> np.ndarray:
+        """[n, conditions]: which are taught at each state."""
+        return self.policy.guard.plans(self.policy.problem.fired(states)).kept
+
+    def misses(self, outputs: Tensor) -> Tensor:
+        """[n, conditions]: how far the network is from each taught bound, in log-odds, were it to fire."""
+        logits = self.policy.head.cell_logits(outputs)
+        # The floor keeps both sides of a set above zero; past it, states are merely not ranked any further.
+        weights = (logits - logits.detach().amax(1, keepdim=True)).clamp(min=-60).exp()
+        inside, outside = (weights @ self._sides.to(weights.dtype)).log().chunk(2, dim=1)
+        shortfall = self.target.to(weights.dtype) - inside + outside
+        return torch.where(self.equal, shortfall.abs(), shortfall)
+
+    @torch.no_grad()
+    def worst(self, states: np.ndarray, kept: np.ndarray, count: int) -> Rows:
+        """The rows of the `count` pairs of state and condition that miss by the most. Each learner scores its share."""
+        mine, encoder = self.team.share(len(states)), self.policy.network.encoder
+        misses = self.team.gather(self.misses(self.policy.outputs(states[mine])), len(states))
+        state, condition = self.policy.tensor(kept).nonzero().T
+        if len(state) > count:
+            chosen = misses[state, condition].topk(count, sorted=False).indices
+            state, condition = state[chosen], condition[chosen]
+        inputs, equal = encoder(self.policy.tensor(states[state.cpu().numpy()])), self.equal[condition]
+        return Rows(inputs, self.cells[condition], self.target[condition], equal, torch.zeros_like(equal))
+
+
+class Memory:
+    """The most recent flagged states, up to a fixed number, with the conditions taught at each."""
+
+    def __init__(self, policy: Policy, capacity: int) -> None:
+        layout = policy.problem.observations
+        self.capacity = max(1, min(capacity, MAX_MEMORY_NUMBERS // layout.size))
+        self.states = np.zeros((0, layout.size), layout.dtype)
+        self.kept = np.zeros((0, len(policy.problem.conditions)), bool)
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def add(self, states: np.ndarray, kept: np.ndarray) -> None:
+        flagged = kept.any(1)
+        self.states = np.concatenate([self.states, states[flagged]], dtype=self.states.dtype)[
+            -self.capacity :
+        ]
+        self.kept = np.concatenate([self.kept, kept[flagged]])[-self.capacity :]
+
+    def state(self) -> dict[str, Any]:
+        return {"states": self.states, "kept": self.kept}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.states, self.kept = state["states"], state["kept"]

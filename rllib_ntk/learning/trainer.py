@@ -1,0 +1,265 @@
+"""One update: a dual step, gradient steps on the Lagrangian advantage, and the correction through the kernel."""
+
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.core.advantages import standardised
+from rllib_ntk.core.kernel import flat_weights
+from rllib_ntk.core.rows import Effort
+from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.errors import InputError
+from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.learning.batch import Batch
+from rllib_ntk.learning.critics import Critics
+from rllib_ntk.learning.enforcement import Enforcement
+from rllib_ntk.learning.experience import Experience, advantages_and_targets, critic_losses, policy_losses
+from rllib_ntk.learning.lagrangian import Lagrangian
+from rllib_ntk.learning.optimiser import Optimiser
+from rllib_ntk.learning.scaling import InputStatistics, expected_spread
+from rllib_ntk.learning.schedule import minibatch_size
+from rllib_ntk.policy.distributions import Gaussian
+from rllib_ntk.policy.guard import Plan
+from rllib_ntk.policy.network import Architecture
+from rllib_ntk.policy.policy import Policy
+
+
+def build_policy(problem: Problem, settings: Settings, seed: int = 0) -> Policy:
+    """An untrained policy. The same seed gives the same weights in every process."""
+    given = settings.resolved().model_dump(include={field.name for field in fields(Architecture)})
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return Policy(problem, Architecture(**given), settings.guard)
+
+
+class Trainer:
+    """Several of them stay identical: each sees the whole batch and works on its share of every minibatch."""
+
+    def __init__(
+        self, policy: Policy, settings: Settings, seed: np.random.SeedSequence, team: Team = SOLO
+    ) -> None:
+        self.policy, self.problem, self.team = policy, policy.problem, team
+        self.settings = settings = settings.resolved()
+        assert settings.optimizer and settings.lr
+        self.rng = np.random.default_rng(seed)
+        self.statistics = InputStatistics(self.problem)
+        self.lagrangian = Lagrangian(self.problem, settings)
+        self.enforcement = Enforcement(policy, settings, team)
+        self.optimisers = {"policy": Optimiser(policy, settings.optimizer, settings.lr)}
+        self.critics: Critics | None = None
+        self.longest_episode = 1
+        if settings.loss != "reinforce":
+            encoder, budgets = policy.network.encoder, len(self.problem.limits)
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(self.rng.integers(2**31)))
+                self.critics = Critics(encoder.size + bool(budgets), settings.critic_hidden, 1 + budgets)
+            self.critics.to(encoder.mean.device)
+            self.optimisers["critics"] = Optimiser(self.critics, "adam", settings.critic_lr)
+
+    def start(self, starts: np.ndarray) -> dict[str, Any]:
+        """Update 0, before the first episode. `starts` are observations from resets."""
+        spread, encoder = expected_spread(self.problem, starts), self.policy.network.encoder
+        if self._scales_inputs:
+            encoder.rescale(
+                *(self.policy.tensor(part[self.statistics.features]) for part in spread), layers=[]
+            )
+        self.enforcement.start(spread)
+        return self._figures(step_kept=1.0)
+
+    def update(self, batch: Batch) -> dict[str, Any]:
+        fallback = self.policy.weights()
+        self.enforcement.effort = Effort()
+        self._rescale_inputs(batch)
+        self.lagrangian.observe(batch)
+        plans = self.policy.guard.plans(batch.fired) if self.problem.conditions else None
+        kept = batch.fired if plans is None else plans.kept
+        before = flat_weights(self.policy.network.mlp)
+        losses = self._descend(
+            self._experience(batch, kept), plans if self.settings.guard else None, batch, kept
+        )
+        if not all(optimiser.flat.isfinite().all() for optimiser in self.optimisers.values()):
+            self.policy.load_weights(fallback)
+            raise InputError(
+                f"algorithm.lr: at {self.settings.lr:g} the weights stopped being finite. Lower it."
+            )
+        step_kept = self.enforcement.restore(before, batch.observations, kept, self.rng)
+        if not step_kept:
+            self.policy.load_weights(fallback)
+        conflicts = int((batch.fired != kept).any(1).sum())
+        return self._figures(
+            step_kept=step_kept, guard_rate=float(batch.acted.mean()), conflicts=conflicts, **losses
+        )
+
+    @property
+    def _scales_inputs(self) -> bool:
+        return (
+            bool(self.settings.scale_inputs) and not self.settings.rbf and len(self.statistics.features) > 0
+        )
+
+    def _rescale_inputs(self, batch: Batch) -> None:
+        """Follow the states' statistics, without changing what the networks have learned."""
+        first_batch, layer = self.statistics.count == 0, self.policy.network.first_layer()
+        if not self._scales_inputs or not (first_batch or layer):
+            return  # a network that cannot absorb a change keeps the first batch's scaling
+        encoder, tensor = self.policy.network.encoder, self.policy.tensor
+        self.statistics.add(batch.observations)
+        layers = [layer] if layer else []
+        if self.critics and not first_batch:
+            layers.append(self.critics.first_layer())
+        # At first only the features that tell points apart carry anything; for the rest the scale was a guess.
+        keep = (
+            tensor(self.statistics.varied_by_points)
+            if first_batch and self.settings.enforce != "once"
+            else None
+        )
+        encoder.rescale(
+            tensor(self.statistics.mean),
+            tensor(self.statistics.scale(encoder.scale.cpu().numpy())),
+            layers,
+            keep,
+        )
+
+    @torch.no_grad()
+    def _experience(self, batch: Batch, kept: np.ndarray) -> Experience:
+        tensor, count = self.policy.tensor, len(batch)
+        inputs = self.policy.network.encoder(tensor(np.concatenate([batch.observations, batch.reached])))
+        critic_inputs, values = inputs[:, :0], np.zeros((len(inputs), batch.signals.shape[1]))
+        if self.critics:
+            critic_inputs = self._critic_inputs(inputs, batch)
+            values = (
+                self.team.gather(
+                    self.critics.values(critic_inputs[self.team.share(len(inputs))]), len(inputs)
+                )
+                .cpu()
+                .numpy()
+            )
+        advantages, returns = advantages_and_targets(
+            batch, values[:count], values[count:], self.problem, self.settings
+        )
+        combined = self.lagrangian.combine(advantages)
+        if self.settings.loss != "a2c":
+            episodes = np.cumsum(batch.last) - batch.last
+            combined = standardised(
+                combined, episodes if self.settings.loss == "reinforce" else np.zeros_like(episodes)
+            )
+        targets = self.critics.standardise(tensor(returns)).float() if self.critics else inputs[:count, :0]
+        return Experience(
+            inputs[:count],
+            tensor(batch.actions),
+            tensor(batch.cells),
+            tensor(batch.logp).to(inputs.dtype),
+            tensor(combined).to(inputs.dtype),
+            tensor(kept),
+            critic_inputs[:count],
+            targets,
+            tensor(np.column_stack([np.ones(count, bool), ~batch.settled])).float(),
+        )
+
+    def _critic_inputs(self, inputs: Tensor, batch: Batch) -> Tensor:
+        """A cost's sum ends at the time limit, so with budgets the critics are told the time."""
+        if not self.problem.limits:
+            return inputs.float()
+        clock = np.append(batch.clock, batch.clock[batch.last] + 1)
+        self.longest_episode = max(self.longest_episode, int(clock.max()))
+        return torch.column_stack([inputs, self.policy.tensor(2 * clock / self.longest_episode - 1)]).float()
+
+    def _descend(
+        self, experience: Experience, plans: Plan | None, batch: Batch, kept: np.ndarray
+    ) -> dict[str, float]:
+        count = len(batch)
+        size = minibatch_size(self.settings, count)
+        for _ in range(self.settings.epochs or 1):
+            order = (
+                self.rng.permutation(count)
+                if size < count and self.settings.loss == "ppo"
+                else np.arange(count)
+            )
+            shuffled, totals = (
+                experience.rows(self.policy.tensor(order)),
+                torch.zeros(2, device=experience.logp.device),
+            )
+            for start in range(0, count, size):
+                members = order[start : start + size]
+                share = self.team.share(len(members))
+                steps = shuffled.rows(slice(start + share.start, start + share.stop))
+                totals[0] += self._policy_gradient(steps, plans and plans.rows(members[share]), len(members))
+                if self.enforcement.paper:
+                    gradient = self.optimisers["policy"].gradient[: self._network_size]
+                    gradient -= self.enforcement.fictitious_gradient(
+                        -gradient, batch.observations[members], kept[members], self.rng
+                    )
+                self.optimisers["policy"].step()
+                if isinstance(self.policy.head, Gaussian):
+                    self.policy.head.keep_in_range()
+                if self.critics:
+                    totals[1] += self._critic_step(self.critics, steps, len(members))
+        return dict(zip(("entropy", "critic_loss"), (self.team.sum(totals) / count).tolist(), strict=True))
+
+    @property
+    def _network_size(self) -> int:
+        """The network's weights come first in the policy's flat vector, and a Gaussian's deviation last."""
+        return len(self.optimisers["policy"].flat) - sum(
+            weight.numel() for weight in self.policy.head.parameters()
+        )
+
+    def _policy_gradient(self, steps: Experience, plans: Plan | None, members: int) -> Tensor:
+        outputs = self.policy.network.mlp(steps.inputs)
+        logp, entropy = self.policy.head.assess(outputs, steps.actions, steps.cells, plans)
+        loss = policy_losses(logp, entropy, steps, self.settings).sum()
+        if self.settings.penalty and self.problem.conditions:
+            loss = (
+                loss
+                + self.settings.penalty * (self.enforcement.teacher.misses(outputs).relu() * steps.kept).sum()
+            )
+        self.optimisers["policy"].differentiate(
+            loss if self.settings.optimizer == "sgd" else loss / members, self.team
+        )
+        return entropy.detach().sum()
+
+    def _critic_step(self, critics: Critics, steps: Experience, members: int) -> Tensor:
+        loss = critic_losses(critics(steps.critic_inputs), steps).sum()
+        self.optimisers["critics"].differentiate(loss / members, self.team)
+        self.optimisers["critics"].step()
+        return loss.detach()
+
+    def _figures(self, **figures: float) -> dict[str, Any]:
+        margins = self.policy.point_margins()
+        return {
+            "worst_margin": float(margins.min()) if len(margins) else None,
+            "multipliers": self.lagrangian.multipliers.tolist(),
+            "costs": self.lagrangian.costs.tolist(),
+            "memory": len(self.enforcement.memory),
+            **asdict(self.enforcement.effort),
+            **figures,
+        }
+
+    def state(self) -> dict[str, Any]:
+        """Nested dicts of arrays and plain values, without any hyperparameter."""
+        critics = self.critics.state_dict() if self.critics else {}
+        return {
+            "policy": self.policy.weights(),
+            "critics": {name: value.cpu().numpy().copy() for name, value in critics.items()},
+            "rng": self.rng.bit_generator.state,
+            "longest_episode": self.longest_episode,
+            "optimisers": {name: optimiser.state() for name, optimiser in self.optimisers.items()},
+            "statistics": self.statistics.state(),
+            "lagrangian": self.lagrangian.state(),
+            "memory": self.enforcement.memory.state(),
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.policy.load_weights(state["policy"])
+        if self.critics:
+            self.critics.load_state_dict(
+                {name: torch.tensor(value) for name, value in state["critics"].items()}
+            )
+        self.rng.bit_generator.state, self.longest_episode = state["rng"], state["longest_episode"]
+        for name, optimiser in self.optimisers.items():
+            optimiser.load_state(state["optimisers"][name])
+        self.statistics.load_state(state["statistics"])
+        self.lagrangian.load_state(state["lagrangian"])
+        self.enforcement.memory.load_state(state["memory"])

@@ -1,0 +1,172 @@
+"""What the network's outputs mean: a softmax over actions, or a Gaussian over a Box.
+
+Both give logits over cells, which is all that constraints and the guard need to know of them.
+"""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.policy.guard import GuardedLogProbabilities, Plan
+
+INITIAL_STD = 0.6  # in half-widths of the action space
+MIN_STD = 1e-3
+_FAR = 1e6  # stands for an infinite interval end, whose gradient would be NaN
+_LOG_ROOT_TAU = math.log(math.tau) / 2
+
+
+class Draw(NamedTuple):
+    actions: np.ndarray  # indices from 0; or, for a Box, values before they are clipped to it
+    cells: np.ndarray
+    logp: np.ndarray
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _choose(probabilities: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """One cell per row, never one of probability 0, and its log-probability."""
+    totals = probabilities.cumsum(1)
+    cells = (totals < (1 - rng.random((len(totals), 1))) * totals[:, -1:]).sum(1)
+    return cells, np.log(probabilities[np.arange(len(cells)), cells])
+
+
+class Categorical(nn.Module):
+    """Each action is a cell."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        self.start = problem.actions.start
+
+    def cell_logits(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def draw(self, outputs: Tensor, guarded: np.ndarray | None, rng: np.random.Generator) -> Draw:
+        cells, logp = _choose(
+            softmax(outputs.numpy().astype(np.float64)) if guarded is None else guarded, rng
+        )
+        return Draw(cells, cells, logp)
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions + self.start
+
+    def assess(
+        self, outputs: Tensor, actions: Tensor, cells: Tensor, plans: Plan | None
+    ) -> tuple[Tensor, Tensor]:
+        """The log-probabilities of `actions`, and the entropies."""
+        logp = outputs.log_softmax(1) if plans is None else GuardedLogProbabilities.apply(outputs, plans)
+        return logp.gather(1, cells[:, None])[:, 0], -(logp.exp() * logp).sum(1)
+
+
+class Gaussian(nn.Module):
+    """A diagonal Gaussian whose deviation does not depend on the state. Actions are clipped to the Box.
+
+    The guard reweights the cells and keeps the Gaussian's shape within each. The deviation is no weight of
+    the network, so corrections move the mean only; it is capped where a bounded interval needs that.
+    """
+
+    low: Tensor
+    high: Tensor
+    max_log_std: Tensor
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        self.actions, self.cells = problem.actions, problem.cells
+        bounded = np.isfinite(self.actions.low) & np.isfinite(self.actions.high)
+        low, high = np.where(bounded, self.actions.low, -1), np.where(bounded, self.actions.high, 1)
+        self.half = np.where(high > low, (high - low) / 2, 1)
+        self.centre = np.clip((low + high) / 2, self.actions.low, self.actions.high)
+        self.cut = np.flatnonzero([len(cuts) for cuts in self.cells.cuts]).tolist()
+        for name, ends in ("low", self.cells.low), ("high", self.cells.high):
+            scaled = np.clip((ends - self.centre) / self.half, -_FAR, _FAR)
+            self.register_buffer(name, torch.from_numpy(scaled), persistent=False)
+        self.register_buffer(
+            "max_log_std", torch.from_numpy(np.log(self._widest_std(problem))).float(), persistent=False
+        )
+        self.log_std = nn.Parameter(self.max_log_std.clamp(max=math.log(INITIAL_STD)))
+
+    def _widest_std(self, problem: Problem) -> np.ndarray:
+        """The deviation at which a centred Gaussian still meets, with room, every bound on a bounded interval."""
+        bounds = {
+            (cells.tobytes(), target)
+            for cells, target in zip(problem.points.cells, problem.points.target, strict=True)
+        }
+        bounds |= {
+            (condition.cells.tobytes(), min(condition.target, 0.99)) for condition in problem.conditions
+        }
+        widest = np.ones(self.actions.size)
+        for key, target in bounds:
+            cells = np.frombuffer(key, bool)
+            width = (self.cells.high[cells].max(0) - self.cells.low[cells].min(0)) / self.half
+            missing = (1 - target) / (4 * max(1, np.isfinite(width).sum()))
+            widest = np.minimum(widest, width / 2 / -NormalDist().inv_cdf(missing / 2))
+        return widest
+
+    @torch.no_grad()
+    def keep_in_range(self) -> None:
+        self.log_std.clamp_(min=math.log(MIN_STD)).clamp_(max=self.max_log_std)
+
+    def mean_and_std(self, outputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """In the environment's units."""
+        return self.centre + self.half * outputs.numpy(), self.half * np.exp(self.log_std.detach().numpy())
+
+    def cell_logits(self, outputs: Tensor) -> Tensor:
+        """The log-probability of each cell."""
+        mean, std = outputs.double()[:, None, self.cut], self.log_std.double().exp()[self.cut]
+        low, high = (self.low[:, self.cut] - mean) / std, (self.high[:, self.cut] - mean) / std
+        flip = low + high > 0  # work in the left tail, where log Φ is accurate
+        low, high = torch.where(flip, -high, low), torch.where(flip, -low, high)
+        upper = torch.special.log_ndtr(high.clamp(max=40))
+        gap = torch.special.log_ndtr(torch.maximum(low, high.detach().clamp(max=0) - 40)) - upper
+        return (upper + torch.log(-torch.expm1(gap.clamp(max=-1e-300)))).sum(2)
+
+    def draw(self, outputs: Tensor, guarded: np.ndarray | None, rng: np.random.Generator) -> Draw:
+        mean, std = self.mean_and_std(outputs)
+        if guarded is None:
+            noise = rng.standard_normal(mean.shape)
+            actions, logp = mean + std * noise, np.zeros(len(mean))
+            cells = self.cells.index(actions)
+        else:
+            cells, logp = _choose(guarded, rng)
+            logp -= self.cell_logits(outputs).numpy()[np.arange(len(cells)), cells]
+            low, high = self.cells.low[cells], self.cells.high[cells]
+            noise = _truncated_normal((low - mean) / std, (high - mean) / std, rng)
+            # Rounding to the environment's precision must not carry an action out of its cell.
+            low, high = low.astype(self.actions.dtype), high.astype(self.actions.dtype)
+            actions = np.clip(mean + std * noise, np.nextafter(low, high), np.nextafter(high, low))
+        return Draw(actions, cells, logp - (noise**2 / 2 + np.log(std / self.half) + _LOG_ROOT_TAU).sum(1))
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions.clip(self.actions.low, self.actions.high).astype(self.actions.dtype)
+
+    def assess(
+        self, outputs: Tensor, actions: Tensor, cells: Tensor, plans: Plan | None
+    ) -> tuple[Tensor, Tensor]:
+        """The log-densities of `actions`, in half-widths, and the entropies before the guard."""
+        scaled = (actions - actions.new_tensor(self.centre)) / actions.new_tensor(self.half)
+        noise = (scaled.to(outputs.dtype) - outputs) * (-self.log_std).exp()
+        log_volume = self.log_std.sum() + _LOG_ROOT_TAU * len(self.log_std)
+        logp = -noise.square().sum(1) / 2 - log_volume
+        if plans is not None:
+            logits = self.cell_logits(outputs)
+            reweighting = GuardedLogProbabilities.apply(logits, plans) - logits
+            logp = logp + reweighting.gather(1, cells[:, None])[:, 0].to(logp.dtype)
+        return logp, (log_volume + len(self.log_std) / 2).expand(len(logp))
+
+
+def _truncated_normal(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """By inverting the distribution function in logs, so that far tails work."""
+    from scipy.special import log_ndtr, ndtri_exp
+
+    flip = low > -high
+    lower, upper = log_ndtr(np.where(flip, -high, low)), log_ndtr(np.where(flip, -low, high))
+    share = rng.uniform(1e-16, 1, low.shape)
+    drawn = ndtri_exp(upper + np.log(share + (1 - share) * np.exp(lower - upper)))
+    return np.where(flip, -drawn, drawn)

@@ -1,0 +1,80 @@
+"""The policy's network: an encoder, then a stack of linear layers or the user's own module."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from rllib_ntk.constraints.callables import Call
+from rllib_ntk.constraints.observations import ObservationLayout
+from rllib_ntk.core.kernel import linear_stack
+from rllib_ntk.errors import InputError
+from rllib_ntk.policy.encoder import Encoder
+
+MAX_WEIGHTS = 500_000_000
+ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What it takes to build the network again. The fields are the `algorithm` settings of the same names."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    activation: str = "relu"
+    network: str | None = None
+    rbf: int | None = None
+    initialisation: str = "uniform_policy"
+    precision: str = "float32"
+
+
+class Network(nn.Module):
+    """Raw flat observations in; logits, or the means of a Gaussian in half-widths of the action space, out."""
+
+    def __init__(self, layout: ObservationLayout, outputs: int, architecture: Architecture) -> None:
+        super().__init__()
+        dtype = getattr(torch, architecture.precision)
+        self.encoder = Encoder(layout, architecture.rbf, dtype)
+        build = _users_own if architecture.network else _layers
+        # In eval mode throughout: a bound on a probability means nothing under dropout or batch statistics.
+        self.mlp = build(self.encoder.size, outputs, architecture).to(dtype).eval()
+
+    def forward(self, flat: Tensor) -> Tensor:
+        return self.mlp(self.encoder(flat))
+
+    def first_layer(self) -> tuple[Tensor, Tensor] | None:
+        """The weight and bias that can absorb a change of the input scaling, if there are such."""
+        first = (linear_stack(self.mlp) or [None])[0]
+        return (first.weight, first.bias) if isinstance(first, nn.Linear) and first.bias is not None else None
+
+
+def _layers(inputs: int, outputs: int, architecture: Architecture) -> nn.Module:
+    shapes = list(pairwise([inputs, *architecture.hidden, outputs]))
+    if sum(rows * columns for rows, columns in shapes) > MAX_WEIGHTS:
+        raise InputError(
+            f"algorithm.hidden: {list(architecture.hidden)} makes over {MAX_WEIGHTS:,} weights. Use fewer."
+        )
+    linear = [nn.Linear(*shape) for shape in shapes]
+    if architecture.initialisation == "uniform_policy":
+        for layer in linear:
+            nn.init.orthogonal_(layer.weight, gain=0.01 if layer is linear[-1] else 2**0.5)
+        nn.init.zeros_(linear[-1].bias)
+    activation = ACTIVATIONS[architecture.activation]
+    return nn.Sequential(*(part for layer in linear[:-1] for part in (layer, activation())), linear[-1])
+
+
+def _users_own(inputs: int, outputs: int, architecture: Architecture) -> nn.Module:
+    call = f"algorithm.network: {architecture.network}({inputs}, {outputs})"
+    build = Call(str(architecture.network)).load()
+    try:
+        module = build(inputs, outputs)
+        shape = tuple(module.float().eval()(torch.zeros(2, inputs)).shape)
+    except Exception as error:
+        raise InputError(
+            f"{call} must give a torch module that takes [n, {inputs}]; it raised {error!r}."
+        ) from error
+    if shape != (2, outputs):
+        raise InputError(
+            f"{call} must map [n, {inputs}] to [n, {outputs}], and gave {list(shape)} for n = 2."
+        )
+    return module

@@ -1,0 +1,102 @@
+"""A policy: the network, the distribution that it parametrises, and the guard."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.errors import InputError
+from rllib_ntk.policy.distributions import Categorical, Draw, Gaussian, softmax
+from rllib_ntk.policy.guard import Guard, guarded
+from rllib_ntk.policy.network import Architecture, Network
+
+_CHUNK = 16_384  # rows at a time, to bound the memory that a wide network takes
+
+
+class Decision(NamedTuple):
+    draw: Draw
+    fired: np.ndarray  # [n, conditions]
+    acted: np.ndarray  # [n]: the guard changed the distribution
+
+
+class Policy(nn.Module):
+    """`probs` and `act` take raw observations. The other methods take them flat, as `problem.observations` lays out.
+
+    `guard=None` means as trained: with the guard, unless the experiment turned it off.
+    """
+
+    def __init__(self, problem: Problem, architecture: Architecture, guarded: bool = True) -> None:
+        super().__init__()
+        self.problem, self.architecture, self.guarded = problem, architecture, guarded
+        self.network = Network(problem.observations, problem.actions.size, architecture)
+        head: Categorical | Gaussian = (
+            Gaussian(problem) if problem.actions.continuous else Categorical(problem)
+        )
+        self.head = head.to(torch.float64) if architecture.precision == "float64" else head
+        self.guard = Guard(problem.conditions, problem.cells.count)
+        self.rng = np.random.default_rng()
+
+    def probs(self, observations: Any, guard: bool | None = None) -> np.ndarray:
+        """[n, actions]. For a Box action space, the probabilities of the cells in `problem.cells`."""
+        return self.cell_probabilities(self.problem.observations.flatten_batch(observations), guard)
+
+    def act(self, observation: Any, guard: bool | None = None, rng: np.random.Generator | None = None) -> Any:
+        """A sampled action, ready for `env.step`. Pass `rng`, or set `policy.rng`, to make it repeatable."""
+        flat = self.problem.observations.flatten_batch([observation])
+        action = self.head.to_env(self.decide(flat, rng or self.rng, guard).draw.actions)[0]
+        return action if self.problem.actions.continuous else int(action)
+
+    def mean_and_std(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The Gaussian before the guard and before clipping, in the environment's units: [n, dims] and [dims]."""
+        if not isinstance(self.head, Gaussian):
+            raise InputError("this policy has discrete actions, so it has no mean. Call probs().")
+        with torch.no_grad():
+            return self.head.mean_and_std(self.outputs(self.problem.observations.flatten_batch(observations)))
+
+    def outputs(self, flat: np.ndarray) -> Tensor:
+        return self.network(self.tensor(flat))
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """`array` where the weights are."""
+        return torch.tensor(array, device=self.network.encoder.mean.device)
+
+    @torch.inference_mode()
+    def cell_probabilities(self, flat: np.ndarray, guard: bool | None = None) -> np.ndarray:
+        if len(flat) > _CHUNK:
+            return np.concatenate(
+                [self.cell_probabilities(flat[i : i + _CHUNK], guard) for i in range(0, len(flat), _CHUNK)]
+            )
+        logits = self._logits(self.outputs(flat))
+        if self._guards(guard):
+            return guarded(logits, self.guard.plans(self.problem.fired(flat))).probabilities
+        return softmax(logits)
+
+    @torch.inference_mode()
+    def decide(self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None = None) -> Decision:
+        """Sample one action per row."""
+        outputs, fired = self.outputs(flat), self.problem.fired(flat)
+        if not (self._guards(guard) and fired.any()):
+            return Decision(self.head.draw(outputs, None, rng), fired, np.zeros(len(flat), bool))
+        probabilities, _, acted = guarded(self._logits(outputs), self.guard.plans(fired))
+        return Decision(self.head.draw(outputs, probabilities, rng), fired, acted)
+
+    def point_margins(self) -> np.ndarray:
+        """For each point, p − c, or −|p − c| for an equality, of the bare network. Negative is broken."""
+        points = self.problem.points
+        excess = (self.cell_probabilities(points.states, guard=False) * points.cells).sum(1) - points.target
+        return np.where(points.equal, -np.abs(excess), excess)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """A copy of everything that training changes."""
+        return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+
+    def load_weights(self, weights: dict[str, np.ndarray]) -> None:
+        self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+    def _guards(self, guard: bool | None) -> bool:
+        return bool(self.problem.conditions) and (self.guarded if guard is None else guard)
+
+    def _logits(self, outputs: Tensor) -> np.ndarray:
+        return self.head.cell_logits(outputs).cpu().numpy().astype(np.float64)
