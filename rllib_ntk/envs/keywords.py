@@ -74,7 +74,10 @@ def check_highway_parts(env: Any, config: Mapping[str, Any]) -> None:
         defaults = {
             p.name: p.default
             for base in reversed(type(getattr(env, f"{part}_type")).__mro__[:-1])
-            for p in list(inspect.signature(base.__init__).parameters.values())[2:]  # after self and env
+            if "__init__" in vars(base)
+            for p in list(inspect.signature(vars(base)["__init__"]).parameters.values())[
+                2:
+            ]  # after self and env
             if p.kind in _BY_NAME
         }
         # Some of highway-env's own defaults hold keys that nothing reads; a copy of them is no mistake.

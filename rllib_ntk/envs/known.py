@@ -76,7 +76,7 @@ def _action_values(env: gymnasium.Env) -> range:
     space = env.action_space
     if not isinstance(space, gymnasium.spaces.Discrete):
         return range(0)
-    return range(int(space.start), int(space.start + space.n))
+    return range(int(space.start), int(space.start) + int(space.n))
 
 
 def merged(

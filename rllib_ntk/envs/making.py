@@ -64,7 +64,8 @@ def make_env(
     if limit is not None:
         made = TimeLimit(made, limit)
     for wrapper in spec.additional_wrappers:
-        made = load_env_creator(wrapper.entry_point)(env=made, **(wrapper.kwargs or {}))
+        wrap: Any = load_env_creator(wrapper.entry_point)
+        made = wrap(env=made, **(wrapper.kwargs or {}))
     return made
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, registry
 from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
 
 from rllib_ntk import __version__
 from rllib_ntk.envs.making import import_path
@@ -44,13 +45,25 @@ def dump_experiment(experiment: Experiment) -> str:
     return to_yaml({key: value for key, value in data.items() if value not in (None, [], {})})
 
 
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        # Left to itself the emitter writes these in ways that read back differently.
+        risky = text.startswith((":", "?", "-")) or not text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if risky else None)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
 def to_yaml(data: Any, one_line: bool = False) -> str:
     """YAML 1.2 with keys in their order."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.representer.sort_base_mapping_type_on_output = False
     yaml.default_flow_style = True if one_line else None
+    yaml.Representer = _Representer
+    yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = 10**9
-    yaml.indent(mapping=2, sequence=4, offset=2)
+    if not one_line:
+        yaml.indent(mapping=2, sequence=4, offset=2)
     stream = io.StringIO()
     yaml.dump(data, stream)
     return stream.getvalue()

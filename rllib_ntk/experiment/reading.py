@@ -23,6 +23,17 @@ MAX_VALUES = 200_000  # with every alias expanded
 
 _TYPED = {f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float")}  # dates stay text
 _WHOLE_WITH_EXPONENT = re.compile(r"[-+]?\d+[eE]\+?\d+")
+_IN_BRACES = (
+    "Inside {...} and [...], write numbers as 0.95 or 100_000, put a space after each colon, and put "
+    'quotes around text with a comma or brackets, as in {"obs[2]": 0.1}.'
+)
+_SYNTAX_ADVICE = [
+    ("\xa0", "The line holds a no-break space. Type a plain one."),
+    ("^```", "Remove the ``` lines."),
+    (r"\t", "Use spaces, not tabs."),
+    (r"[{\[].*\w\[", _IN_BRACES),
+    ("", "Check the indentation, brackets and quotes."),
+]
 
 
 def read_yaml(path: str | Path) -> Any:
@@ -63,8 +74,8 @@ def _syntax_message(error: MarkedYAMLError, text: str) -> str:
     line = (error.problem_mark or error.context_mark).line
     start = error.context_mark.line if error.context_mark else line
     context = f", {error.context} from line {start + 1}" if start != line else ""
-    has_tab = "\t" in "".join(text.splitlines()[line : line + 1])
-    advice = "Use spaces, not tabs." if has_tab else "Check the indentation, brackets and quotes."
+    source = "".join(text.splitlines()[max(line - 1, 0) : line + 1])  # the cause may be a line earlier
+    advice = next(advice for sign, advice in _SYNTAX_ADVICE if re.search(sign, source))
     return f"line {line + 1}: not valid YAML ({error.problem}{context}). {advice}"
 
 
@@ -111,7 +122,8 @@ class _Builder:
             value = self._scalar(event)
         else:
             self._count(event, 1, len(entry))
-            value = self._mapping(entry) if isinstance(event, events.MappingStartEvent) else self._list(entry)
+            is_list = isinstance(event, events.SequenceStartEvent)
+            value = self._list(entry) if is_list else self._mapping(entry, event.flow_style)
         if event.anchor is not None:
             self._anchors[event.anchor] = (value, self._size - size_before, self._deepest - len(entry))
         self._deepest = max(self._deepest, deepest_before)
@@ -144,7 +156,7 @@ class _Builder:
             items.append(self._value(event, (*entry, len(items))))
         return items
 
-    def _mapping(self, entry: Entry) -> dict[Any, Any]:
+    def _mapping(self, entry: Entry, in_braces: bool) -> dict[Any, Any]:
         items: dict[Any, Any] = {}
         while not isinstance(event := next(self._events), events.MappingEndEvent):
             key = self._key(event, entry)
@@ -152,7 +164,10 @@ class _Builder:
                 first = self.origins.places[*entry, key]
                 raise self._error(event, f"{key!r} is given twice (first on {first}). Keep one.")
             self.origins.places[*entry, key] = f"line {event.start_mark.line + 1}"
-            items[key] = self._value(next(self._events), (*entry, key))
+            value = next(self._events)
+            if in_braces and isinstance(value, events.ScalarEvent) and not (value.value or value.style):
+                raise self._error(event, f"{event.value!r} has no value. {_IN_BRACES}")
+            items[key] = self._value(value, (*entry, key))
         return self._merged(items, entry)
 
     def _key(self, event: Any, entry: Entry) -> str | int:

@@ -43,13 +43,13 @@ class Resources(BaseModel):
 
     model_config = _CLOSED
 
-    env_runners: int = Field(0, ge=0, le=10_000)
+    env_runners: int = Field(default=0, ge=0, le=10_000)
     """Processes that collect episodes; with 0 the main process does."""
-    learners: int = Field(0, ge=0, le=1_000)
+    learners: int = Field(default=0, ge=0, le=1_000)
     """Processes that update the network; with 0 the main process does."""
-    gpus_per_learner: float = Field(0, ge=0, le=64)
+    gpus_per_learner: float = Field(default=0, ge=0, le=64)
     """GPUs for each learner; it may be a fraction."""
-    envs_per_runner: int | None = Field(None, ge=1, le=10_000)
+    envs_per_runner: int | None = Field(default=None, ge=1, le=10_000)
     """Environments that each runner steps side by side."""
 
 
@@ -58,11 +58,11 @@ class Stop(BaseModel):
 
     model_config = _CLOSED
 
-    episodes: int | None = Field(None, ge=1, le=10**15)
+    episodes: int | None = Field(default=None, ge=1, le=10**15)
     """Training episodes finished."""
-    env_steps: int | None = Field(None, ge=1, le=10**15)
+    env_steps: int | None = Field(default=None, ge=1, le=10**15)
     """Environment steps taken."""
-    seconds: float | None = Field(None, gt=0)
+    seconds: float | None = Field(default=None, gt=0)
     """Time spent training."""
     mean_return: float | None = None
     """The mean return of the last 100 episodes."""
@@ -90,7 +90,7 @@ class Experiment(BaseModel):
     algorithm: Settings = Settings()
     resources: Resources = Resources()
     stop: Stop = Stop()
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     folder: SkipJsonSchema[Path | None] = None
     """Where relative names of code start. None is the working folder."""
 
@@ -152,6 +152,6 @@ class Experiment(BaseModel):
         head = message.partition(":")[0]
         for section in ("constraints", "budgets"):
             for position, declaration in enumerate(getattr(self, section)):
-                if declaration.name is not None and repr(declaration.name) in head:
+                if repr(declaration.name or f"{section[:-1]} {position + 1}") in head:
                     return section, position
         return tuple(head.partition(" ")[0].split("."))

@@ -28,6 +28,7 @@ _EXAMPLES = {
     "resources": "resources: {env_runners: 2}",
     "stop": "stop: {episodes: 200}",
 }
+_UNION_MEMBER = re.compile(r"\[|^(constrained-)?(int|float|str|bool)$")
 _KINDS = {
     "int": "a whole number, such as 1000, 1_000 or 1e3",
     "float": "a number with no unit or comma, such as 0.95 or 1e-4",
@@ -54,7 +55,7 @@ def experiment_from(
     try:
         experiment = Experiment.model_validate(keys | {"folder": _code_folder(data, folder, origins)})
     except ValidationError as error:
-        raise _explained(error.errors()[0], origins) from None
+        raise _explained(error.errors(), origins) from None
     for entry in _booleans_as_numbers(keys, experiment, ()):
         raise origins.error(entry, f"{_dotted(entry)}: true and false are not numbers. Write a number.")
     _check_names(experiment, origins)
@@ -113,9 +114,17 @@ def _code_folder(data: Mapping[str, Any], folder: Path | None, origins: Origins)
         raise origins.error(("code_folder",), f"code_folder: {reprlib.repr(stated)} is not a path.") from None
 
 
-def _explained(error: ErrorDetails, origins: Origins) -> InputError:
+def _entry_of(error: ErrorDetails) -> Entry:
     # pydantic also lists which member of a union it was trying, such as "list[int]".
-    entry = tuple(key for key in error["loc"] if not re.search(r"\[|^(int|float|str|bool)$", str(key)))
+    return tuple(key for key in error["loc"] if not _UNION_MEMBER.search(str(key)))
+
+
+def _explained(errors: list[ErrorDetails], origins: Origins) -> InputError:
+    """The first mistake. Of a union's members, the one that got furthest is the one that was meant."""
+    first = _entry_of(errors[0])
+    within = (error for error in errors if _entry_of(error)[: len(first)] == first)
+    error = max(within, key=lambda error: len(_entry_of(error)))
+    entry = _entry_of(error)
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
         return origins.error(origins.narrowed(entry, str(cause)), str(cause))

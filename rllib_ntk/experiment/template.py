@@ -1,0 +1,130 @@
+"""A first experiment file for an environment, with examples in that environment's own names."""
+
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rllib_ntk.constraints.actions import ActionLayout
+from rllib_ntk.constraints.observations import ObservationLayout
+from rllib_ntk.experiment.dumping import to_yaml
+from rllib_ntk.experiment.validation import experiment_from
+
+_MAX_LISTED = 40
+
+_TEMPLATE = """\
+# An rllib-ntk experiment. It trains as it stands; `rllib-ntk check` on this file says it back in words.
+# The examples show the form only. Remove the "# " in front of one, and put in what you know.
+{env}
+
+{features}
+{actions}
+
+# Derived features, for use in any expression.
+{built_in}define:
+  # magnitude: {magnitude}
+
+# What you know about which actions to take. Each has one of at_least, at_most and equals.
+constraints:
+  # - name: a_point  # Single states. Lists make a grid; features left out are 0.
+  #   at: {at}
+  #   action: {action}
+  #   at_least: 0.9
+  # - name: a_region  # A box of states. Features left out span the observation space.
+  #   within: {within}
+  #   action: {action}
+  #   at_least: 0.9
+  # - name: a_rule  # Every visited state where the condition holds.
+  #   when: {when}
+  #   action: {action}
+  #   at_least: 0.9
+
+# Limits on an episode's summed cost, on average over episodes.
+budgets:
+  # - name: a_budget  # A cost sees the state reached, action, reward, terminated and info.KEY.
+  #   cost: {when}
+  #   at_most: 5
+
+# The run ends at the first of: episodes, env_steps, seconds, mean_return.
+stop: {{env_steps: 100_000}}
+seed: 0
+"""
+
+
+def template(env_name: str, env_config: Mapping[str, Any] | None = None, folder: Path | None = None) -> str:
+    """The text of a commented experiment file. It is valid as it is, and with any example uncommented."""
+    keys = {"env": env_name} | ({"env_config": dict(env_config)} if env_config else {})
+    problem = experiment_from(keys, folder).problem()
+    observations = problem.observations
+    spans = [_span(low, high) for low, high in zip(observations.low, observations.high, strict=True)]
+    shown = int(np.argmax(observations.low < observations.high))
+    name, (low, high) = observations.names[shown], spans[shown]
+    middle = high if observations.categories[shown] else _round((low + high) / 2)
+    zero_is_outside = np.flatnonzero((observations.low > 0) | (observations.high < 0))
+    unbounded = np.flatnonzero(~np.isfinite(observations.high - observations.low))
+    at = {observations.names[i]: spans[i][0] for i in zero_is_outside}
+    within = {observations.names[i]: spans[i] for i in unbounded}
+    return _TEMPLATE.format(
+        env="\n".join(f"{key}: {_inline(value)}" for key, value in keys.items()),
+        features=_features(observations),
+        actions=_actions(problem.actions),
+        built_in=_comment(f"Built in: {', '.join(problem.define)}.") + "\n" if problem.define else "",
+        magnitude=_inline(f"abs({name})"),
+        at=_inline(at | {name: sorted({middle, high})}),
+        within=_inline(within | {name: [middle, high]}),
+        when=_inline(f"{name} >= {middle}"),
+        action=_inline(_example_action(problem.actions)),
+    )
+
+
+def _inline(value: Any) -> str:
+    text = to_yaml({"key": value}, one_line=True).strip().removeprefix("{key: ").removesuffix("}")
+    # Inside braces, brackets force quotes that a value on its own line does not need.
+    return value if text == f"'{value}'" and value[0].isalpha() and not {":", "#"} & set(value) else text
+
+
+def _round(value: float) -> float:
+    rounded = float(f"{value:.6g}")
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+def _span(low: float, high: float) -> list[float]:
+    """A finite stretch within the bounds, in round numbers."""
+    start = low if np.isfinite(low) else min(-1, high - 1)
+    end = high if np.isfinite(high) else max(1, low + 1)
+    scale = 10.0 ** max(0, 2 - np.floor(np.log10(end - start or 1)))
+    return [_round(np.ceil(start * scale) / scale), _round(np.floor(end * scale) / scale)]
+
+
+def _comment(text: str) -> str:
+    return textwrap.fill(text, 110, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
+
+
+def _features(observations: ObservationLayout) -> str:
+    names = observations.names
+    if observations.features:
+        return f"# The observation's entries, in order.\nfeatures: {_inline(list(names))}"
+    listed = ", ".join(names) if len(names) <= _MAX_LISTED else f"{names[0]} to {names[-1]}"
+    return _comment(
+        f"The observation's entries are {listed}. To name them, list all under `features: [...]`."
+    )
+
+
+def _actions(actions: ActionLayout) -> str:
+    if actions.continuous:
+        ranges = (f"{i} from {actions.low[i]:g} to {actions.high[i]:g}" for i in range(actions.size))
+        about = f"Actions are continuous, with dimension {', '.join(ranges)}. A constraint names an interval."
+    else:
+        last = actions.start + actions.size - 1
+        about = f"Actions run from {actions.start} to {last}. A name may stand for one, or for a list."
+    named = {name: values[0] if len(values) == 1 else list(values) for name, values in actions.names.items()}
+    return f"{_comment(about)}\nactions: {_inline(named)}"
+
+
+def _example_action(actions: ActionLayout) -> Any:
+    if actions.continuous:
+        return {0: [_round(sum(_span(actions.low[0], actions.high[0])) / 2), None]}
+    last = actions.start + actions.size - 1
+    return next((name for name, values in actions.names.items() if values == (last,)), last)
