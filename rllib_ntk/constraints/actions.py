@@ -94,7 +94,7 @@ class ActionLayout:
             high[i] = min(high[i], self._unclipped(i, upper, np.inf))
             if low[i] >= high[i]:
                 raise InputError(
-                    f"[{lower}, {upper}] holds no stretch of {self.label(i)}, which runs from {self.low[i]:g} "
+                    f"[{lower}, {upper}] holds no stretch of {self.label(i)}, which spans {self.low[i]:g} "
                     f"to {self.high[i]:g}. Give an interval of some width inside that."
                 )
         return low, high
@@ -168,7 +168,7 @@ class Cells:
         """``bool[count]``: the cells of a declaration's ``action``."""
         if self.actions.continuous:
             low, high = self.actions.interval(action)
-            chosen = ((self.low >= low) & (self.high <= high)).all(axis=1)
+            chosen = np.asarray(((self.low >= low) & (self.high <= high)).all(axis=1))
         elif isinstance(action, Mapping):
             raise InputError(
                 "an interval needs a Box action space. Write a name, a number or a list of them."

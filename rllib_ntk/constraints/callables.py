@@ -24,7 +24,7 @@ class Call:
                     "has no such function. Define it here too, or move it to a module that can be imported."
                 ) from error
             raise InputError(
-                f"cannot import {self.path!r} ({error}). Write 'module:function', with the module on the path."
+                f"cannot import {self.path!r} ({error}). Write 'module:function', for a module on the path."
             ) from error
         if not callable(function):
             raise InputError(f"{self.path!r} is a {type(function).__name__}; name a function.")
@@ -42,8 +42,8 @@ def import_path(function: Call | Callable[..., Any]) -> str:
         found = False
     if not found:
         raise InputError(
-            f"{getattr(function, '__qualname__', function)} cannot be saved: a callable is stored by its import "
-            "path, and a lambda, a local function or an object has none. Use an expression, or a function "
-            "defined at the top of a module."
+            f"{getattr(function, '__qualname__', function)} cannot be saved: a callable is stored by its "
+            "import path, and a lambda, a local function or an object has none. Use an expression, or a "
+            "function defined at the top of a module."
         )
     return path

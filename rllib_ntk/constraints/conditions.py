@@ -65,13 +65,14 @@ class Condition:
         return self.test.evaluate(flat, xp)
 
     def over_boxes(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each box: may it hold somewhere, and must it hold everywhere? Either may err only toward doubt."""
+        """For each box: may it hold somewhere, and must it hold everywhere? Both err only toward doubt."""
         must, may = self.test.over_boxes(low, high)
         return may, must & (not callable(self.when))
 
 
 def resolve_condition(declaration: Region | Rule, bound: Bound, parser: Parser) -> Condition:
-    box, parts = None, []
+    box: Box | None = None
+    parts: list[int] = []
     if isinstance(declaration, Region):
         with in_entry("within"):
             box, parts = _resolve_box(declaration.within, parser)
@@ -105,7 +106,7 @@ def _resolve_box(within: Mapping[str, Ends], parser: Parser) -> tuple[Box, list[
             parts.append(graph.apply("le", feature, graph.constant(float(high[i]))))
         if max(low[i], layout.low[i]) > min(high[i], layout.high[i]):
             raise InputError(
-                f"[{lower}, {upper}] holds no value of {layout.names[i]}, which runs from {layout.low[i]:g} to "
+                f"[{lower}, {upper}] holds no value of {layout.names[i]}, which spans {layout.low[i]:g} to "
                 f"{layout.high[i]:g}. Use the environment's own units."
             )
     unbounded = [layout.names[i] for i in np.flatnonzero(np.maximum(-low, high) >= LARGE)]

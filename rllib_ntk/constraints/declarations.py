@@ -92,7 +92,7 @@ class Point(ActionBound):
     at: At
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
-        super().__init__(name, **keys)
+        super().__init__(name=name, **keys)
 
     @model_validator(mode="after")
     def _is_reachable(self) -> Self:
@@ -106,13 +106,13 @@ class Point(ActionBound):
 
 
 class Region(ActionBound):
-    """A bound on a box of states, optionally cut by ``when``. Features left out span the observation space."""
+    """A bound on a box of states, optionally cut by ``when``. Features left out span their whole range."""
 
     within: Within
     when: Formula | None = None
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
-        super().__init__(name, **keys)
+        super().__init__(name=name, **keys)
 
 
 class Rule(ActionBound):
@@ -121,7 +121,7 @@ class Rule(ActionBound):
     when: Formula
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
-        super().__init__(name, **keys)
+        super().__init__(name=name, **keys)
 
 
 class Budget(Declaration):
@@ -140,7 +140,7 @@ class Budget(Declaration):
     gamma: Number | None = None
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
-        super().__init__(name, **keys)
+        super().__init__(name=name, **keys)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

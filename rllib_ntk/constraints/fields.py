@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import BeforeValidator, PlainSerializer
@@ -30,7 +30,7 @@ def number(value: Any) -> float:
         raise InputError(
             f"{reprlib.repr(value)} is not a number. Write a plain one, like 0.95, with no unit."
         )
-    if not abs(value) < 1e300:
+    if not -1e300 < cast(float, value) < 1e300:
         raise InputError(f"{reprlib.repr(value)} is not a finite number.")
     return float(value)
 
@@ -138,7 +138,8 @@ def _formula(value: Any) -> Any:
     if isinstance(value, int | float):
         return str(value).lower()
     raise InputError(
-        f"{reprlib.repr(value)} is not an expression. Write text like 'abs(x) > 1', or {{call: 'module:function'}}."
+        f"{reprlib.repr(value)} is not an expression. Write text like 'abs(x) > 1', "
+        "or {call: 'module:function'}."
     )
 
 

@@ -72,9 +72,9 @@ def _read_space(space: Any) -> tuple[Part, np.ndarray]:
     if isinstance(space, spaces.Box):
         kind, rows = "box", (space.low, space.high, 0)
     elif isinstance(space, spaces.Discrete):
-        kind, rows = "discrete", (space.start, space.start + space.n - 1, space.n)
+        kind, rows = "discrete", (space.start, int(space.start) + int(space.n) - 1, space.n)
     elif isinstance(space, spaces.MultiDiscrete):
-        kind, rows = "multi", (space.start, space.start + space.nvec - 1, space.nvec)
+        kind, rows = "multi", (space.start, np.add(space.start, space.nvec) - 1, space.nvec)
     elif isinstance(space, spaces.MultiBinary):
         kind, rows = "multi", (0, 1, 2)
     else:

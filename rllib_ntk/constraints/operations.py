@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 LARGE = 1e30  # stands for infinity
 TINY = 1e-30  # the least argument of log
 
@@ -33,11 +35,20 @@ def operations(xp: Any) -> dict[str, Callable[..., Any]]:
     def power(a: Any, b: Any) -> Any:
         return saturate(xp.where((a > 0) | ((a < 0) & (b == xp.floor(b))), a, 0.0) ** b)
 
-    def unsigned_zero(a: Any) -> Any:
-        return xp.where(a == 0, 0.0, a)
+    def atan2(y: Any, x: Any) -> Any:
+        if xp is np:
+            return np.atan2(y + 0.0, x + 0.0)  # adding 0 turns -0 into 0
+        # ONNX Runtime has no float64 arctangent. One Newton step from the float32 one gives all its digits.
+        ratio = divide(xp.minimum(abs(y), abs(x)), xp.maximum(abs(y), abs(x)))
+        rough = xp.atan(ratio.to(xp.float32)).to(xp.float64)
+        sin, cos, pi = xp.sin(rough), xp.cos(rough), xp.full_like(ratio, math.pi)
+        angle = rough + (ratio * cos - sin) / (cos + ratio * sin)
+        angle = xp.where(abs(y) > abs(x), pi / 2 - angle, angle)
+        angle = xp.where(x < 0, pi - angle, angle)
+        return xp.where(y < 0, -angle, angle)
 
     def number(truth: Any) -> Any:
-        return truth.to(xp.float64) if hasattr(truth, "to") else truth.astype(xp.float64)
+        return truth.astype(np.float64) if xp is np else truth.to(xp.float64)
 
     return {
         "add": operator.add,
@@ -59,9 +70,9 @@ def operations(xp: Any) -> dict[str, Callable[..., Any]]:
         "log": lambda a: xp.log(a.clip(min=TINY)),
         "sin": xp.sin,
         "cos": xp.cos,
-        "tan": xp.tan,
+        "tan": lambda a: xp.sin(a) / xp.cos(a),  # ONNX Runtime has no float64 tangent either
         "tanh": xp.tanh,
-        "atan2": lambda y, x: xp.atan2(unsigned_zero(y), unsigned_zero(x)),
+        "atan2": atan2,
         "where": xp.where,
         "saturate": saturate,
         "number": number,

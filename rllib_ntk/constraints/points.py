@@ -20,7 +20,7 @@ MAX_ENTRIES = 50_000_000  # points times (observation entries + cells)
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Row ``i``: at ``states[i]`` the probability of ``cells[i]`` is at least, or equal to, ``target[i]``."""
+    """At ``states[i]`` the probability of ``cells[i]`` is at least, or equal to, ``target[i]``."""
 
     states: np.ndarray
     cells: np.ndarray
@@ -33,7 +33,7 @@ class Points:
 
 
 def expand_points(points: Mapping[int, Point], bounds: Sequence[Bound], parser: Parser, count: int) -> Points:
-    """``points`` and ``bounds`` are indexed by the constraint's position; ``count`` is the number of cells."""
+    """``points`` and ``bounds`` are indexed by the constraint's position; there are ``count`` cells."""
     layout = parser.observations
     _check_size(list(points.values()), min(MAX_POINTS, MAX_ENTRIES // (layout.size + count)))
     states, owners, seen = [], [], set()

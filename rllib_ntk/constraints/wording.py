@@ -10,6 +10,7 @@ from rllib_ntk.constraints.fields import Ends
 from rllib_ntk.constraints.limits import Limit
 
 MAX_SHOWN = 6  # values of one axis of a grid
+BOUNDS = {"at_least": "at least", "at_most": "at most", "equals": "exactly"}
 
 
 def describe_constraint(constraint: Point | Region | Rule, actions: ActionLayout) -> str:
@@ -18,17 +19,19 @@ def describe_constraint(constraint: Point | Region | Rule, actions: ActionLayout
     if value in (0, 1) and (key, value) not in (("at_least", 0), ("at_most", 1)):
         demand = f"{'always' if value else 'never'} choose {chosen}"
     else:
-        demand = f"choose {chosen} with probability {key.replace('equals', 'exactly').replace('_', ' ')} {value:.10g}"
+        demand = f"choose {chosen} with probability {BOUNDS[key]} {value:.10g}"
     return f"{_where(constraint)}: {demand}."
 
 
 def describe_limit(limit: Limit) -> str:
     budget = limit.declaration
     if limit.once:
-        return f"Keep {_formula(budget.stay_in)} for a whole episode with probability at least {1 - limit.limit:.10g}."
+        inside = _formula(budget.stay_in)
+        return f"Keep {inside} for a whole episode with probability at least {1 - limit.limit:.10g}."
     total = {"sum": "sum", "mean": "mean per step", "discounted": f"discounted sum (gamma {limit.gamma:g})"}
     side = "at most" if limit.sign > 0 else "at least"
-    return f"On average, an episode's {total[limit.over]} of {_formula(budget.cost)} is {side} {limit.limit:.10g}."
+    cost = _formula(budget.cost)
+    return f"On average, an episode's {total[limit.over]} of {cost} is {side} {limit.limit:.10g}."
 
 
 def _where(constraint: Point | Region | Rule) -> str:
