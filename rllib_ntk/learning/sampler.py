@@ -1,6 +1,6 @@
 """Step several environments side by side, with one pass of the policy for all of them."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -23,18 +23,25 @@ class Sampler:
     """
 
     def __init__(
-        self,
-        make_env: Callable[[], gymnasium.Env],
-        problem: Problem,
-        policy: Policy,
-        envs: int,
-        seed: np.random.SeedSequence,
+        self, envs: Sequence[gymnasium.Env], problem: Problem, policy: Policy, seed: np.random.SeedSequence
     ) -> None:
         self.problem, self.policy = problem, policy
-        self.lanes = [Lane(make_env(), problem) for _ in range(envs)]
+        self.lanes = [Lane(env, problem) for env in envs]
         self.rng = np.random.default_rng(seed)
         self.finished = 0
         self.info_keys: set[str] = set()
+
+    def start_states(self, count: int) -> np.ndarray:
+        """The first observations of episodes that are then not played."""
+        lane, states = self.lanes[0], []
+        for _ in range(count):
+            self._start(lane)
+            states.append(lane.observation)
+        lane.running = False
+        return np.array(states)
+
+    def _start(self, lane: Lane) -> None:
+        lane.start(int(self.rng.integers(2**31)), self.finished + 1)
 
     def sample(
         self, steps: int | None = None, episodes: int | None = None, guard: bool | None = None
@@ -62,7 +69,7 @@ class Sampler:
         lanes = [self.lanes[index] for index in indices]
         for lane in lanes:
             if not lane.running:
-                lane.start(int(self.rng.integers(2**31)), self.finished + 1)
+                self._start(lane)
         observations = np.array([lane.observation for lane in lanes])
         (actions, cells, logp), fired, acted = self.policy.decide(observations, self.rng, guard)
         taken, keep_infos, episode = (

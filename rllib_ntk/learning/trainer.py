@@ -1,5 +1,6 @@
 """One update: a dual step, gradient steps on the Lagrangian advantage, and the correction through the kernel."""
 
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -52,6 +53,10 @@ class Trainer:
         self.optimisers = {"policy": Optimiser(policy, settings.optimizer, settings.lr)}
         self.critics: Critics | None = None
         self.longest_episode = 1
+        self.loss: Callable[[Tensor, Experience, Plan | None], Tensor] = (
+            self.policy_loss
+        )  # a Learner may wrap it
+        self._entropy = torch.zeros(())
         if settings.loss != "reinforce":
             encoder, budgets = policy.network.encoder, len(self.problem.limits)
             with torch.random.fork_rng(devices=[]):
@@ -206,19 +211,22 @@ class Trainer:
             weight.numel() for weight in self.policy.head.parameters()
         )
 
-    def _policy_gradient(self, steps: Experience, plans: Plan | None, members: int) -> Tensor:
-        outputs = self.policy.network.mlp(steps.inputs)
+    def policy_loss(self, outputs: Tensor, steps: Experience, plans: Plan | None) -> Tensor:
+        """Summed over `steps`, given the network's outputs there."""
         logp, entropy = self.policy.head.assess(outputs, steps.actions, steps.cells, plans)
+        self._entropy = entropy.detach().sum()
         loss = policy_losses(logp, entropy, steps, self.settings).sum()
         if self.settings.penalty and self.problem.conditions:
-            loss = (
-                loss
-                + self.settings.penalty * (self.enforcement.teacher.misses(outputs).relu() * steps.kept).sum()
-            )
+            shortfalls = self.enforcement.teacher.misses(outputs).relu() * steps.kept
+            loss = loss + self.settings.penalty * shortfalls.sum()
+        return loss
+
+    def _policy_gradient(self, steps: Experience, plans: Plan | None, members: int) -> Tensor:
+        loss = self.loss(self.policy.network.mlp(steps.inputs), steps, plans)
         self.optimisers["policy"].differentiate(
             loss if self.settings.optimizer == "sgd" else loss / members, self.team
         )
-        return entropy.detach().sum()
+        return self._entropy
 
     def _critic_step(self, critics: Critics, steps: Experience, members: int) -> Tensor:
         loss = critic_losses(critics(steps.critic_inputs), steps).sum()

@@ -19,6 +19,10 @@ FORMAT = 1
 POLICY_FILE = "policy.safetensors"
 
 
+class DamagedFile(InputError):
+    """A stored file was cut short or corrupted."""
+
+
 def policy_bytes(policy: Policy) -> bytes:
     description = {
         "format": FORMAT,
@@ -38,9 +42,9 @@ def read_stored(path: Path, newest_format: int) -> tuple[dict, dict]:
             stored_format, arrays = (
                 description["format"],
                 {name: file.get_tensor(name) for name in file.keys()},
-            )  # noqa: SIM118
+            )
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
+        raise DamagedFile(
             f"{path} is truncated or damaged ({error}). Copy it again from where it was made."
         ) from None
     if stored_format > newest_format:

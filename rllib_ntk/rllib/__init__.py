@@ -1,0 +1,1 @@
+"""The thin shell that runs training on RLlib. Only this package imports Ray."""

@@ -1,0 +1,181 @@
+"""The RLlib config: an experiment, said in RLlib's way."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.env_runner import EnvRunner
+from ray.tune.registry import ENV_CREATOR, _global_registry
+
+from rllib_ntk.constraints.declarations import Budget, Constraint
+from rllib_ntk.errors import InputError
+from rllib_ntk.experiment.loading import experiment_from, load_experiment
+from rllib_ntk.experiment.overrides import Overrides
+from rllib_ntk.experiment.schema import Experiment
+from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.rllib.env_runner import ConstrainedEnvRunner
+from rllib_ntk.rllib.learner import ConstrainedLearner
+
+# The settings and resources that RLlib has attributes for, so that its methods and Tune's mutations reach them.
+_SETTINGS = {
+    "lr": "lr",
+    "gamma": "gamma",
+    "batch_steps": "train_batch_size",
+    "minibatch": "minibatch_size",
+    "epochs": "num_epochs",
+}
+_RESOURCES = {
+    "env_runners": "num_env_runners",
+    "learners": "num_learners",
+    "gpus_per_learner": "num_gpus_per_learner",
+    "envs_per_runner": "num_envs_per_env_runner",
+}
+_PPO_NAMES = {"lambda_": "gae_lambda", "clip_param": "clip", "entropy_coeff": "entropy"}
+
+
+class ConstrainedPGConfig(AlgorithmConfig):
+    """Policy gradients under points, regions, rules and budgets.
+
+    Use RLlib's `environment`, `env_runners`, `learners`, `debugging(seed=)` and `callbacks` as usual.
+    `training` also takes every key of a file's `algorithm` section; `constraints` and `run` are new.
+    """
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        from rllib_ntk.rllib.algorithm import ConstrainedPG
+
+        super().__init__(algo_class=algo_class or ConstrainedPG)
+        self.env_runner_cls: type[EnvRunner] = ConstrainedEnvRunner
+        for attribute in (*_SETTINGS.values(), "num_envs_per_env_runner"):
+            setattr(self, attribute, None)  # None leaves the choice to our own defaults
+        self.log_sys_usage = False
+        self.algorithm: dict[str, Any] = {}
+        self.declared: dict[str, Any] = {}
+        self.stop: dict[str, Any] = {}
+        self.out: str | None = None
+        self.resume = False
+        self.code_folder: Path | None = None
+
+    @classmethod
+    def from_file(cls, file_or_preset: str | Path, overrides: Overrides = ()) -> Self:
+        return cls.from_experiment(load_experiment(file_or_preset, overrides))
+
+    @classmethod
+    def from_experiment(cls, experiment: Experiment) -> Self:
+        config = (
+            cls()
+            .environment(experiment.env, env_config=dict(experiment.env_config))
+            .debugging(seed=experiment.seed)
+        )
+        config.constraints(
+            **{
+                key: getattr(experiment, key)
+                for key in ("constraints", "budgets", "features", "actions", "define")
+            }
+        )
+        config.training(**experiment.algorithm.model_dump(exclude_defaults=True))
+        for key, attribute in _RESOURCES.items():
+            setattr(config, attribute, getattr(experiment.resources, key))
+        config.code_folder = experiment.code_folder
+        return config.run(stop=experiment.stop.model_dump(exclude_none=True))
+
+    def constraints(
+        self,
+        constraints: Sequence[Constraint | Mapping[str, Any]] | None = None,
+        *,
+        budgets: Sequence[Budget | Mapping[str, Any]] | None = None,
+        features: Sequence[str] | None = None,
+        actions: Mapping[str, Any] | Sequence[str] | None = None,
+        define: Mapping[str, str] | None = None,
+    ) -> Self:
+        """What is known about the task. The arguments are the file's sections of the same names."""
+        given = {
+            "constraints": constraints,
+            "budgets": budgets,
+            "features": features,
+            "actions": actions,
+            "define": define,
+        }
+        self.declared = self.declared | {key: value for key, value in given.items() if value is not None}
+        return self
+
+    def training(self, **keys: Any) -> Self:
+        for key, value in keys.items():
+            key = _PPO_NAMES.get(key, key)
+            if key in _SETTINGS or key in _SETTINGS.values():
+                setattr(self, _SETTINGS.get(key, key), value)
+            elif key in ("train_batch_size_per_learner", "learner_class") or (
+                key in ("model", "optimizer") and isinstance(value, dict)
+            ):
+                super().training(**{key: value})  # RLlib passes the last two when it copies a config
+            else:
+                self.algorithm = self.algorithm | {key: value}
+        return self
+
+    def run(
+        self,
+        *,
+        out: str | PathLike[str] | None = None,
+        stop: Mapping[str, Any] | None = None,
+        resume: bool | None = None,
+    ) -> Self:
+        """Where the run folder goes, when results say `done`, and whether to go on from a checkpoint in that folder.
+
+        By default the folder is the Tune trial's, or else RLlib's log directory.
+        """
+        self.out = self.out if out is None else str(out)
+        self.stop = self.stop if stop is None else dict(stop)
+        self.resume = self.resume if resume is None else resume
+        return self
+
+    def to_experiment(self) -> Experiment:
+        """With no seed set, each call draws one."""
+        algorithm = self.algorithm | {
+            key: vars(self)[key] for key in Settings.model_fields if key in vars(self) and key != "optimizer"
+        }
+        algorithm |= {key: getattr(self, attribute) for key, attribute in _SETTINGS.items()}
+        if self._train_batch_size_per_learner:
+            algorithm["batch_steps"] = self._train_batch_size_per_learner * max(1, self.num_learners)
+        data = {
+            "env": self._env_source(),
+            "env_config": dict(self.env_config),
+            **self.declared,
+            "algorithm": {key: value for key, value in algorithm.items() if value is not None},
+            "resources": {key: getattr(self, attribute) for key, attribute in _RESOURCES.items()},
+            "stop": self.stop,
+            "seed": secrets.randbelow(2**31) if self.seed is None else self.seed,
+        }
+        return experiment_from(data, self.code_folder)
+
+    def _env_source(self) -> Any:
+        """A creator from `tune.register_env` takes its settings as one argument, where ours take keywords."""
+        if isinstance(self.env, str) and _global_registry.contains(ENV_CREATOR, self.env):
+            creator = _global_registry.get(ENV_CREATOR, self.env)
+            return lambda **keywords: creator(EnvContext(keywords, worker_index=0))
+        return self.env
+
+    def validate(self) -> None:
+        """RLlib's own checks are of connectors and batching that are not used here; ours are the file's."""
+        unsupported = {
+            "several agents": self.is_multi_agent,
+            "offline data": self.is_offline,
+            "a framework other than torch": self.framework_str != "torch",
+            "the old API stack": not (
+                self.enable_rl_module_and_learner and self.enable_env_runner_and_connector_v2
+            ),
+            "connectors": self._env_to_module_connector
+            or self._module_to_env_connector
+            or self._learner_connector,
+            "rl_module(): use training(hidden=...) or training(network=...)": self._rl_module_spec
+            or self._model_config,
+            "evaluation runners: algo.evaluate() plays in the main process": self.evaluation_num_env_runners,
+        }
+        for what in (what for what, used in unsupported.items() if used):
+            raise InputError(f"ConstrainedPGConfig does not take {what}.")
+        self.to_experiment()
+
+    def get_default_learner_class(self) -> type[ConstrainedLearner]:
+        return ConstrainedLearner

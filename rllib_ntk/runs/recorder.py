@@ -1,0 +1,83 @@
+"""Write a run's tables and TensorBoard events as it goes, and rewind them when it resumes."""
+
+import csv
+import io
+from typing import Any
+
+from tensorboardX import SummaryWriter
+
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.errors import InputError
+from rllib_ntk.learning.batch import Batch
+from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.runs.progress import Progress
+from rllib_ntk.runs.tables import EPISODES, UPDATES, csv_bytes, episode_header, episode_rows, update_row
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder, problem: Problem) -> None:
+        self.folder, self.problem = folder, problem
+        self.progress = Progress()
+        self._events: SummaryWriter | None = None
+
+    def begin(self, figures: dict[str, Any]) -> None:
+        """The headers, and update 0."""
+        row = update_row(self.problem, self.progress, figures)
+        self.folder.write(EPISODES, csv_bytes([episode_header(self.problem, outcomes=False)]))
+        self.folder.write(UPDATES, csv_bytes([row.keys(), row.values()]))
+        self._log(row)
+
+    def add(self, batch: Batch, figures: dict[str, Any], seconds: float) -> dict[str, Any]:
+        """Record an update. Returns its row of updates.csv."""
+        outcomes = bool(self.progress.outcomes)
+        if not outcomes and any(episode.outcome is not None for episode in batch.episodes):
+            self._keep_episodes(self.progress.episodes, outcomes := True)
+        self.folder.append(EPISODES, csv_bytes(episode_rows(batch, self.progress, outcomes)))
+        self.progress.add(batch, figures, seconds)
+        row = update_row(self.problem, self.progress, figures)
+        self.folder.append(UPDATES, csv_bytes([row.values()]))
+        self._log(row)
+        return row
+
+    def rewind(self, progress: Progress) -> None:
+        """Drop the rows that were written after a checkpoint, since the run is about to make them again."""
+        updates = self._first_rows(UPDATES, progress.updates + 1)
+        self._keep_episodes(progress.episodes, bool(progress.outcomes))
+        self.folder.write(UPDATES, csv_bytes(updates))
+        self.progress = progress
+        self.close()
+
+    def tables(self) -> dict[str, bytes]:
+        return {name: (self.folder.path / name).read_bytes() for name in (EPISODES, UPDATES)}
+
+    def _keep_episodes(self, count: int, outcomes: bool) -> None:
+        header = episode_header(self.problem, outcomes)
+        rows = [[*row, ""][: len(header)] for row in self._first_rows(EPISODES, count)[1:]]
+        self.folder.write(EPISODES, csv_bytes([header, *rows]))
+
+    def _first_rows(self, name: str, count: int) -> list[list[str]]:
+        """With the header."""
+        content = self.folder.require(name).read_bytes()
+        whole_lines = content[: content.rfind(b"\n") + 1].decode()
+        rows = list(csv.reader(io.StringIO(whole_lines, newline="")))[: count + 1]
+        if len(rows) <= count:
+            raise InputError(
+                f"{self.folder.path / name} is truncated: the checkpoint counts {count} rows, and it has "
+                f"{max(len(rows) - 1, 0)}. Copy the run folder again, whole."
+            )
+        return rows
+
+    def _log(self, row: dict[str, Any]) -> None:
+        if self._events is None:
+            # After a rewind, `purge_step` hides the events that are about to be written again.
+            self._events = SummaryWriter(
+                str(self.folder.path), purge_step=row["env_steps"], flush_secs=10, max_queue=1000
+            )
+        for name, value in row.items():
+            if value is not None and name != "env_steps":
+                self._events.add_scalar(name, value, row["env_steps"])
+
+    def close(self) -> None:
+        if self._events is not None:
+            self._events.close()
+            self._events = None

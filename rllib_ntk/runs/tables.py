@@ -1,0 +1,73 @@
+"""The rows of episodes.csv and updates.csv."""
+
+import csv
+import io
+from collections.abc import Iterable
+from typing import Any
+
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.learning.batch import Batch
+from rllib_ntk.runs.progress import Progress
+
+EPISODES, UPDATES = "episodes.csv", "updates.csv"
+FIGURES = (
+    "mean_return", "guard_rate", "conflicts", "memory", "entropy", "critic_loss", "step_kept", "slack", "rounds", "rows",
+    "kernel_seconds", "qp_seconds", "sample_seconds", "learn_seconds", "seconds",
+)  # fmt: skip
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def as_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the user's text as a formula."""
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def from_text(cell: str) -> str:
+    return cell.removeprefix("'")
+
+
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(rows)
+    return buffer.getvalue().encode()
+
+
+def episode_header(problem: Problem, outcomes: bool) -> list[str]:
+    budgets = [as_text(limit.name) for limit in problem.limits]
+    return ["episode", "env_steps", "return", "length", *budgets, *["outcome"] * outcomes]
+
+
+def episode_rows(batch: Batch, before: Progress, outcomes: bool) -> list[list[Any]]:
+    return [
+        [
+            number,
+            before.env_steps + ended_at,
+            total_reward,
+            length,
+            *costs,
+            *[as_text(outcome or "")] * outcomes,
+        ]
+        for number, (ended_at, total_reward, length, costs, outcome) in enumerate(
+            batch.episodes, before.episodes + 1
+        )
+    ]
+
+
+def update_row(problem: Problem, progress: Progress, figures: dict[str, Any]) -> dict[str, Any]:
+    """In column order. A figure that does not apply is None, which is an empty cell."""
+    figures = figures | {
+        "mean_return": progress.mean_return,
+        "seconds": progress.seconds,
+        "slack": int(figures["slack"]),
+    }
+    names = [limit.name for limit in problem.limits]
+    costs = figures["costs"] if progress.updates else [None] * len(names)
+    return {
+        "update": progress.updates,
+        "episodes": progress.episodes,
+        "env_steps": progress.env_steps,
+        "worst_margin": figures["worst_margin"],
+        **{f"multiplier/{name}": value for name, value in zip(names, figures["multipliers"], strict=True)},
+        **{f"cost/{name}": value for name, value in zip(names, costs, strict=True)},
+        **{name: figures.get(name) for name in FIGURES},
+    }
