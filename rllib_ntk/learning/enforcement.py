@@ -33,6 +33,11 @@ class Enforcement:
         self.search = RegionSearch(self.teacher, settings.region_search)
         self.memory = Memory(policy, settings.memory)
         self.effort = Effort()
+        names = [constraint.name for constraint in policy.problem.constraints]
+        self.pressure = np.zeros(len(names))  # per constraint, summed over the updates' projections
+        self._positions = np.array(
+            [names.index(condition.name) for condition in policy.problem.conditions], int
+        )
 
     def start(self, spread: tuple[np.ndarray, np.ndarray]) -> None:
         """Before the first episode."""
@@ -65,21 +70,26 @@ class Enforcement:
         if self.settings.enforce != "project":
             return 1.0
         network, rows = self.policy.network.mlp, point_rows(self.policy)
+        owners = self.policy.problem.points.owner
         if self.policy.problem.conditions:
             found = self.search.find(rng)
             self.memory.add(np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)]))
-            rows = Rows.join([rows, self.teacher.worst(self.memory.states, self.memory.kept, SOFT_ROWS)])
+            soft, conditions = self.teacher.worst_with_conditions(
+                self.memory.states, self.memory.kept, SOFT_ROWS
+            )
+            rows, owners = Rows.join([rows, soft]), np.append(owners, self._positions[conditions])
+        if not len(rows):
+            return 1.0
         after = flat_weights(network)
         for share in SHRINKING:
             if share < 1:
                 set_weights(network, torch.lerp(before, after, share))
             soft_rounds = SOFT_ROUNDS if share == 1 else 0
-            if (
-                not len(rows)
-                or project(
-                    network, self.policy.head.cell_logits, rows, self.effort, self.team, soft_rounds
-                ).converged
-            ):
+            projection = project(
+                network, self.policy.head.cell_logits, rows, self.effort, self.team, soft_rounds
+            )
+            if projection.converged:
+                np.add.at(self.pressure, owners, projection.pressure.cpu().numpy())
                 break
         else:
             share = 0.0

@@ -60,9 +60,15 @@ class Teacher:
         shortfall = self.target.to(weights.dtype) - inside + outside
         return torch.where(self.equal, shortfall.abs(), shortfall)
 
-    @torch.no_grad()
     def worst(self, states: np.ndarray, kept: np.ndarray, count: int) -> Rows:
-        """The rows of the `count` pairs of state and condition that miss by the most. Each learner scores its share."""
+        """The rows of the `count` pairs of state and condition that miss by the most."""
+        return self.worst_with_conditions(states, kept, count)[0]
+
+    @torch.no_grad()
+    def worst_with_conditions(
+        self, states: np.ndarray, kept: np.ndarray, count: int
+    ) -> tuple[Rows, np.ndarray]:
+        """Those rows, and the condition that each stands for. Each learner scores its share."""
         mine, encoder = self.team.share(len(states)), self.policy.network.encoder
         misses = self.team.gather(self.misses(self.policy.outputs(states[mine])), len(states))
         state, condition = self.policy.tensor(kept).nonzero().T
@@ -70,7 +76,8 @@ class Teacher:
             chosen = misses[state, condition].topk(count, sorted=False).indices
             state, condition = state[chosen], condition[chosen]
         inputs, equal = encoder(self.policy.tensor(states[state.cpu().numpy()])), self.equal[condition]
-        return Rows(inputs, self.cells[condition], self.target[condition], equal, torch.zeros_like(equal))
+        rows = Rows(inputs, self.cells[condition], self.target[condition], equal, torch.zeros_like(equal))
+        return rows, condition.cpu().numpy()
 
 
 class Memory:

@@ -257,6 +257,7 @@ class Trainer:
             "statistics": self.statistics.state(),
             "lagrangian": self.lagrangian.state(),
             "memory": self.enforcement.memory.state(),
+            "pressure": self.enforcement.pressure.copy(),
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
@@ -271,3 +272,4 @@ class Trainer:
         self.statistics.load_state(state["statistics"])
         self.lagrangian.load_state(state["lagrangian"])
         self.enforcement.memory.load_state(state["memory"])
+        self.enforcement.pressure[:] = state.get("pressure", 0)

@@ -5,7 +5,7 @@ Both give logits over cells, which is all that constraints and the guard need to
 
 import math
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -121,11 +121,7 @@ class Gaussian(nn.Module):
         """The log-probability of each cell."""
         mean, std = outputs.double()[:, None, self.cut], self.log_std.double().exp()[self.cut]
         low, high = (self.low[:, self.cut] - mean) / std, (self.high[:, self.cut] - mean) / std
-        flip = low + high > 0  # work in the left tail, where log Φ is accurate
-        low, high = torch.where(flip, -high, low), torch.where(flip, -low, high)
-        upper = torch.special.log_ndtr(high.clamp(max=40))
-        gap = torch.special.log_ndtr(torch.maximum(low, high.detach().clamp(max=0) - 40)) - upper
-        return (upper + torch.log(-torch.expm1(gap.clamp(max=-1e-300)))).sum(2)
+        return log_normal_mass(low, high).sum(2)
 
     def draw(self, outputs: Tensor, guarded: np.ndarray | None, rng: np.random.Generator) -> Draw:
         mean, std = self.mean_and_std(outputs)
@@ -159,6 +155,15 @@ class Gaussian(nn.Module):
             reweighting = GuardedLogProbabilities.apply(logits, plans) - logits
             logp = logp + reweighting.gather(1, cells[:, None])[:, 0].to(logp.dtype)
         return logp, (log_volume + len(self.log_std) / 2).expand(len(logp))
+
+
+def log_normal_mass(low: Any, high: Any, xp: Any = torch) -> Any:
+    """log(Φ(high) − Φ(low)). An exported policy runs this too, with its own `xp`."""
+    flip = low + high > 0  # work in the left tail, where log Φ is accurate
+    low, high = xp.where(flip, -high, low), xp.where(flip, -low, high)
+    upper = xp.special.log_ndtr(high.clip(max=40))
+    gap = xp.special.log_ndtr(xp.maximum(low, high.detach().clip(max=0) - 40)) - upper
+    return upper + xp.log(-xp.expm1(gap.clip(max=-1e-300)))
 
 
 def _truncated_normal(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
