@@ -32,6 +32,7 @@ class ConstrainedPG(Algorithm):
     """
 
     config: ConstrainedPGConfig
+    finishes_itself = True  # a caller that wants to choose the moment turns this off, and calls `finish`
 
     @classmethod
     def get_default_config(cls) -> ConstrainedPGConfig:
@@ -62,7 +63,7 @@ class ConstrainedPG(Algorithm):
         folder = RunFolder(self._storage.trial_fs_path if self._storage else self.logdir)
         state = checkpoint_to_resume(folder, experiment, self.config.resume or bool(self._storage))
         if experiment.resources.env_runners or experiment.resources.learners:
-            ensure_ray()
+            ensure_ray(experiment=experiment)
         self.workers = Workers(self.config, experiment, self.problem)
         self.env_runner_group, self.learner_group = self.workers.runners, self.workers.learners
         self.spaces = self.workers.spaces
@@ -96,7 +97,7 @@ class ConstrainedPG(Algorithm):
         with self._threads():
             row = self.training_step()
         self._consistent = True
-        if self.done:
+        if self.done and self.finishes_itself:
             self.finish()
         elif self.run.checkpoint_is_due:
             self.run.save(self.workers.state())
@@ -110,6 +111,9 @@ class ConstrainedPG(Algorithm):
         figures = self.workers.learn(batch)
         figures |= {"sample_seconds": sampled - started, "learn_seconds": perf_counter() - sampled}
         return self.run.add(sampled_with, batch, figures, perf_counter() - started)
+
+    def save_run(self) -> None:
+        self.run.save(self.workers.state())
 
     def finish(self) -> dict[str, Any]:
         """Write the policy that the run stands by, and return its summary."""
@@ -190,7 +194,7 @@ class ConstrainedPG(Algorithm):
 
     def cleanup(self) -> None:
         try:
-            if self._consistent:
+            if self._consistent and self.finishes_itself:
                 self.finish()
         finally:
             self._consistent = False

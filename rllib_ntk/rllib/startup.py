@@ -1,22 +1,194 @@
-"""Starting Ray for a local run: on loopback only, contacting nobody."""
+"""Reaching Ray: a private one on loopback that contacts nobody, or a cluster that the user names."""
 
-from collections.abc import Iterator
+import atexit
+import logging
+import os
+import secrets
+import shutil
+import site
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import ray
+from ray._common.network_utils import parse_address
 from ray._private import ray_constants
+from ray._private.node import Node
+from ray._private.utils import get_num_cpus
+from ray._raylet import AuthenticationTokenLoader
+from ray.exceptions import AuthenticationError, RuntimeEnvSetupError
+from ray.job_config import JobConfig
+
+from rllib_ntk.errors import InputError
+from rllib_ntk.experiment.schema import Experiment
+from rllib_ntk.rllib.shipping import runtime_env
+
+LEAST_CPUS = 5  # logical ones: a trial with two runners and two learners starts on any laptop
+OBJECT_STORE_BYTES = 2**29  # it holds one batch and one set of weights at a time, and spills beyond that
+CONNECT_SECONDS = 10
+
+_CLUSTERS_ENABLED = ray_constants.ENABLE_RAY_CLUSTER
+
+
+def start_ray(address: str | None = None, dashboard: bool = False) -> str | None:
+    """Start Ray on loopback only, or join `address`. Call it before `tune.Tuner`, which would use Ray's defaults.
+
+    With `dashboard`, returns a sentence that says where it is and how to log in.
+    """
+    return ensure_ray(address, dashboard)
+
+
+def ensure_ray(
+    address: str | None = None, dashboard: bool = False, experiment: Experiment | None = None
+) -> str | None:
+    """As `start_ray`, with room for `experiment` and with its code. A Ray that is up is left as it is."""
+    if not ray.is_initialized():
+        address = address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
+        if address and address != "local":
+            _join(address, experiment)
+        else:
+            _start_private(dashboard, experiment)
+    return _dashboard_advice() if dashboard else None
 
 
 @contextmanager
 def without_address_lookup() -> Iterator[None]:
     """Where Ray is not running, it finds this machine's address by aiming a socket at a public one."""
-    with mock.patch.object(
-        ray_constants, "ENABLE_RAY_CLUSTER", ray.is_initialized() and ray_constants.ENABLE_RAY_CLUSTER
-    ):
+    with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", ray.is_initialized() and _CLUSTERS_ENABLED):
         yield
 
 
-def ensure_ray() -> None:
-    if not ray.is_initialized():
-        ray.init(address="local", include_dashboard=False)
+def _start_private(dashboard: bool, experiment: Experiment | None) -> None:
+    workers = experiment.resources.env_runners + experiment.resources.learners if experiment else 0
+    loopback = socket.if_nameindex()[0][1]
+    variables = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+        # An idle process for every logical CPU would only slow the start.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+    }
+    if token_file := _token_file():
+        variables["RAY_AUTH_TOKEN_PATH"] = str(token_file)
+    with _environment(variables), without_address_lookup(), _without_cloud_lookup():
+        AuthenticationTokenLoader.instance().reset_cache()
+        ray.init(
+            address="local",
+            num_cpus=max(int(get_num_cpus(override_docker_cpu_warning=True)), LEAST_CPUS, 1 + workers),
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=dashboard,
+            **_job(experiment),
+        )
+
+
+@contextmanager
+def _without_cloud_lookup() -> Iterator[None]:
+    """The head's API server asks cloud metadata addresses where it runs, unless its home has a launcher file.
+
+    There is no switch for that, so this one process gets a home of its own.
+    """
+    start = Node.start_api_server
+    (_scratch() / "ray_bootstrap_config.yaml").write_text("{}")
+
+    def start_in_scratch(*args: Any, **kwargs: Any) -> None:
+        home = str(_scratch())
+        with _environment({"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}):
+            start(*args, **kwargs)
+
+    with mock.patch.object(Node, "start_api_server", start_in_scratch):
+        yield
+
+
+def _token_file() -> Path | None:
+    """The user's own token if there is one, or else one that lasts as long as this process."""
+    if os.environ.get("RAY_AUTH_TOKEN"):
+        return None
+    if given := os.environ.get("RAY_AUTH_TOKEN_PATH"):
+        return Path(given)
+    if (usual := Path.home() / ".ray" / "auth_token").is_file():
+        return usual
+    if not (own := _scratch() / "auth_token").exists():
+        own.touch(mode=0o600)
+        own.write_text(secrets.token_hex(32))
+    return own
+
+
+@cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="rllib-ntk-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """`mock.patch.dict` would empty the environment for a moment, under the feet of Ray's threads."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})
+
+
+def _job(experiment: Experiment | None) -> dict[str, Any]:
+    name = f"rllib-ntk {experiment.env}" if experiment and isinstance(experiment.env, str) else "rllib-ntk"
+    return {"job_config": JobConfig(metadata={"name": name}), "logging_level": logging.WARNING}
+
+
+def _join(address: str, experiment: Experiment | None) -> None:
+    if address != "auto":
+        _require_listener(address)
+    try:
+        with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", _CLUSTERS_ENABLED):
+            ray.init(address=address, runtime_env=runtime_env(experiment), **_job(experiment))
+    except AuthenticationError as error:
+        raise InputError(
+            f"--address: the cluster at {address} needs its token. Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH."
+        ) from error
+    except ConnectionError as error:
+        raise InputError(
+            f"--address: cannot join {address} ({error}). Run this on one of the cluster's nodes, "
+            "or send it there with `ray job submit`."
+        ) from error
+    except RuntimeEnvSetupError as error:
+        raise InputError(
+            f"env: its folder cannot be sent to the cluster ({error}). List large files in a .rayignore there."
+        ) from error
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself retries a wrong address for minutes."""
+    host, port = parse_address(address) or ("", "")
+    if "://" in address or not port.isdecimal() or int(port) > 65535:
+        raise InputError(
+            f"--address: {address!r} must be `auto`, or the head's HOST:PORT such as 10.0.0.1:6379. "
+            "From outside the cluster, use `ray job submit`."
+        )
+    try:
+        socket.create_connection((host, int(port)), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InputError(
+            f"--address: nothing answers at {address} ({error}). Give the address that `ray start` printed."
+        ) from None
+
+
+def _dashboard_advice() -> str:
+    node = ray._private.worker._global_node
+    if not node.webui_url:
+        return "This Ray was started without its dashboard."
+    token = "the cluster's token, which `ray get-auth-token` prints"
+    if node.is_head():
+        file = _token_file()
+        token = f"the token in {file}" if file else "the token in $RAY_AUTH_TOKEN"
+    return f"Ray dashboard: http://{node.webui_url.removeprefix('http://')} (log in with {token})"
