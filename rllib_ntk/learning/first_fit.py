@@ -19,7 +19,7 @@ def fit_points(policy: Policy, spread: tuple[np.ndarray, np.ndarray], effort: Ef
     """Project onto the points. `spread` is the mean and scale of the states that the policy is likely to meet."""
     if not len(policy.problem.points.target):
         return
-    before = _saturated_share(policy, spread)
+    before = saturated_share(policy, spread)
     converged, pressure = project(
         policy.network.mlp, policy.head.cell_logits, point_rows(policy), effort, team
     )
@@ -28,7 +28,7 @@ def fit_points(policy: Policy, spread: tuple[np.ndarray, np.ndarray], effort: Ef
             f"constraints: the network cannot meet {_culprits(policy, pressure)}. Move such points apart, "
             "loosen a bound, or give the network more width with algorithm.hidden."
         )
-    share = _saturated_share(policy, spread)
+    share = saturated_share(policy, spread)
     if share > MAX_SATURATED_SHARE > before:
         raise InputError(
             f"constraints: meeting {_culprits(policy, pressure)} saturates the policy at {share:.0%} of other states, "
@@ -37,7 +37,7 @@ def fit_points(policy: Policy, spread: tuple[np.ndarray, np.ndarray], effort: Ef
         )
 
 
-def _saturated_share(policy: Policy, spread: tuple[np.ndarray, np.ndarray]) -> float:
+def saturated_share(policy: Policy, spread: tuple[np.ndarray, np.ndarray]) -> float:
     layout, rng = policy.problem.observations, np.random.default_rng(0)
     probes = rng.normal(*spread, (_PROBES, layout.size)).clip(layout.low, layout.high)
     whole = layout.categories > 0
