@@ -7,11 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rllib_ntk.envs.importing import search_folder
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.loading import load_experiment
 from rllib_ntk.experiment.overrides import Overrides
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.policy.storage import POLICY_FILE, DamagedFile
+from rllib_ntk.policy.policy import Policy
+from rllib_ntk.policy.storage import POLICY_FILE, DamagedFile, load_policy
 from rllib_ntk.runs.checkpoints import checkpoint_bytes, read_checkpoint
 from rllib_ntk.runs.tables import EPISODES, UPDATES
 
@@ -46,6 +48,12 @@ class RunFolder:
 
     def experiment(self, overrides: Overrides = ()) -> Experiment:
         return load_experiment(self.require(EXPERIMENT), overrides, needs_stop=False)
+
+    def policy(self) -> Policy:
+        """The saved policy. Imports any Python function or network that the experiment names."""
+        if code := self.experiment().code_folder:
+            search_folder(code)
+        return load_policy(self.require(POLICY_FILE), allow_code=True)
 
     def summary(self) -> dict[str, Any]:
         path = self.require(SUMMARY)
