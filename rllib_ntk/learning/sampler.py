@@ -1,6 +1,6 @@
 """Step several environments side by side, with one pass of the policy for all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -64,6 +64,37 @@ class Sampler:
                 self._step(list(waited), trace, guard)
                 waited = {i: n + 1 for i, n in waited.items() if self.lanes[i].running and n + 1 < MAX_WAIT}
         return self._batch(trace)
+
+    def play(
+        self, episodes: int, steps: float, longest: int, chunk: int, guard: bool | None
+    ) -> Iterator[Batch]:
+        """Whole episodes, in batches of about `chunk` steps. Their seeds do not depend on the policy.
+
+        None is started after `steps` steps, or once one has been left running: at `longest` steps of its own,
+        or at twice `steps` in all. The first plays alone, so an environment without end costs one episode.
+        """
+        seeds, trace, taken, before = (
+            self.rng.integers(2**31, size=episodes).tolist(),
+            _Trace(),
+            0,
+            self.finished,
+        )
+        while taken < 2 * steps:
+            lanes = self.lanes if self.finished > before else self.lanes[:1]
+            if taken < steps and not any(lane.running and lane.clock >= longest for lane in lanes):
+                for lane in lanes:
+                    if seeds and not lane.running:
+                        lane.start(seeds.pop(), self.finished + 1)
+            active = [index for index, lane in enumerate(lanes) if lane.running and lane.clock < longest]
+            if not active:
+                break
+            self._step(active, trace, guard)
+            taken += len(active)
+            if trace.size >= chunk:
+                yield self._batch(trace)
+                trace = _Trace()
+        if trace.size:
+            yield self._batch(trace)
 
     def _step(self, indices: Any, trace: "_Trace", guard: bool | None) -> None:
         lanes = [self.lanes[index] for index in indices]

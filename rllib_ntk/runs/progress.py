@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from rllib_ntk.experiment.schema import Stop
 from rllib_ntk.learning.batch import Batch
 
@@ -24,6 +26,10 @@ class Progress:
     conflicts: int = 0  # steps on which a rule or region lost to an earlier one
     shrunk_updates: int = 0  # shrunk or undone, because the points could not be restored
     fired: list[int] = field(default_factory=list)  # steps, per rule and region
+    guard_rate: float = 0.0  # in the last update
+    cost_moments: list[list[float]] = field(
+        default_factory=list
+    )  # per budget: Σ |c| and Σ c·|c| over episodes
 
     def add(self, batch: Batch, figures: dict[str, Any], seconds: float) -> None:
         self.updates += 1
@@ -38,6 +44,16 @@ class Progress:
         self.conflicts += figures["conflicts"]
         self.shrunk_updates += figures["step_kept"] < 1
         self.fired = (batch.fired.sum(0) + (self.fired or 0)).tolist()
+        self.guard_rate = float(batch.acted.mean())
+        if batch.episodes:
+            costs = np.array([episode.costs for episode in batch.episodes])
+            moments = np.column_stack([abs(costs).sum(0), (costs * abs(costs)).sum(0)])
+            self.cost_moments = (moments + (self.cost_moments or 0)).tolist()
+
+    @property
+    def cost_sizes(self) -> list[float | None]:
+        """Per budget, what an episode typically cost when it cost anything. None if none did."""
+        return [weighted / total if total else None for total, weighted in self.cost_moments]
 
     @property
     def mean_return(self) -> float | None:

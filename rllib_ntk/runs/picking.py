@@ -1,0 +1,62 @@
+"""Choose among a run's candidate policies, on episodes that are used for nothing else."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import sqrt
+from statistics import NormalDist
+
+import numpy as np
+
+from rllib_ntk.constraints.problem import Limit
+from rllib_ntk.runs.confidence import ERROR_RATE, cost_bounds
+from rllib_ntk.runs.playing import Played
+
+EPISODES_EACH, FEWEST_EACH = 30, 5
+FINALISTS = 2
+_Z = NormalDist().inv_cdf(1 - ERROR_RATE)
+_LIKELY = 0.5  # standard errors of room, beyond what the judging needs
+
+
+def pick(
+    names: Sequence[str],
+    play: Callable[[str, int, int], Played],
+    limits: Sequence[Limit],
+    sizes: Sequence[float | None],
+    judged: int,
+    affordable: int,
+) -> str:
+    """Spend about `judged` episodes, and at most `affordable`: half on all candidates, half on the best two.
+
+    `play(name, episodes, heat)` must give every candidate the same seeds in the same heat.
+    """
+    each = min(max(EPISODES_EACH, judged // (2 * len(names))), affordable // len(names))
+    if len(names) == 1 or each < FEWEST_EACH:
+        return names[0]
+
+    def ranked(results: Mapping[str, Played]) -> list[str]:
+        return sorted(results, key=lambda name: standing(results[name], limits, sizes, judged))
+
+    results = {name: play(name, each, 0) for name in names}
+    more = (min(judged, affordable) - each * len(names)) // FINALISTS
+    if more >= FEWEST_EACH:
+        results = {name: results[name] + play(name, more, 1) for name in ranked(results)[:FINALISTS]}
+    return ranked(results)[0]
+
+
+def standing(
+    played: Played, limits: Sequence[Limit], sizes: Sequence[float | None], judged: int
+) -> tuple[int, float, float]:
+    """Less is better. First by return, those that `judged` episodes are likely to show inside every limit.
+
+    Then those inside on the mean, the safest first; then the rest, by their violation relative to the limits.
+    """
+    room, violation, ratio = np.inf, 0.0, len(played.episodes) / judged
+    for limit, costs, size in zip(limits, played.costs.T, sizes or [None] * len(limits), strict=True):
+        slack = limit.sign * (limit.limit - costs.mean())
+        error = abs(cost_bounds(costs, limit.sign, size)[limit.sign > 0] - costs.mean()) / _Z
+        violation += max(-slack, 0) / (abs(limit.limit) or abs(size or 1))
+        if error and (costs != limit.limit).any():
+            room = min(room, (slack / error - _Z * sqrt(ratio)) / sqrt(1 + ratio))
+    loss = -float(played.returns.mean())
+    if violation:
+        return 2, violation, loss
+    return (0, 0.0, loss) if room >= _LIKELY and not played.cut else (1, -room, loss)

@@ -1,0 +1,99 @@
+"""Play fresh whole episodes with a policy, in bounded time and memory."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.experiment.schema import Experiment
+from rllib_ntk.learning.batch import Episode
+from rllib_ntk.learning.sampler import Sampler
+from rllib_ntk.policy.policy import Policy
+
+MAX_LANES, EPISODES_PER_LANE = 64, 8
+CHUNK_STEPS, CHUNK_NUMBERS = 16_384, 4_000_000
+LONGEST = 20_000  # steps, after which an episode is taken to have no end
+MAX_OUTCOMES = 20
+
+
+@dataclass
+class Played:
+    episodes: list[Episode] = field(default_factory=list)  # with those that were cut, as far as they came
+    cut: int = 0
+    acted: int = 0  # steps on which the guard changed the distribution
+    info_keys: frozenset[str] = frozenset()
+
+    def __add__(self, other: "Played") -> "Played":
+        return Played(
+            self.episodes + other.episodes,
+            self.cut + other.cut,
+            self.acted + other.acted,
+            self.info_keys | other.info_keys,
+        )
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.array([episode.total_reward for episode in self.episodes])
+
+    @property
+    def costs(self) -> np.ndarray:
+        """[episodes, budgets]"""
+        return np.array([episode.costs for episode in self.episodes])
+
+    def figures(self) -> dict[str, Any]:
+        returns, steps = self.returns, sum(episode.length for episode in self.episodes)
+        outcomes = Counter(episode.outcome for episode in self.episodes if episode.outcome is not None)
+        return {
+            "episodes": len(returns),
+            "cut_episodes": self.cut,
+            "env_steps": steps,
+            "mean_return": float(returns.mean()),
+            "std_return": float(returns.std(ddof=len(returns) > 1)),
+            "min_return": float(returns.min()),
+            "max_return": float(returns.max()),
+            "mean_length": steps / len(returns),
+            "outcomes": dict(outcomes.most_common(MAX_OUTCOMES)),
+            "guard_rate": self.acted / steps,
+        }
+
+
+class Player:
+    """Environments for about `episodes` at a time. `problem` has the budgets, which a loaded policy lacks."""
+
+    def __init__(self, experiment: Experiment, problem: Problem, episodes: int) -> None:
+        self.problem = problem
+        self.chunk = max(1, min(CHUNK_STEPS, CHUNK_NUMBERS // problem.observations.size))
+        # Whoever sets envs_per_runner may have a simulator that allows no more copies.
+        most = min(experiment.resources.envs_per_runner or MAX_LANES, MAX_LANES, self.chunk)
+        self.envs = [experiment.make_env() for _ in range(min(most, -(-episodes // EPISODES_PER_LANE)))]
+
+    def play(
+        self,
+        policy: Policy,
+        episodes: int,
+        seed: np.random.SeedSequence,
+        guard: bool | None = None,
+        steps: float = inf,
+        longest: int = LONGEST,
+        watch: Callable[[np.ndarray], None] | None = None,
+    ) -> Played:
+        """`steps` and `longest` are as in `Sampler.play`. `watch` is shown the states where a rule or region fired."""
+        sampler, played = Sampler(self.envs, self.problem, policy, seed), Played()
+        for batch in sampler.play(episodes, steps, longest, self.chunk, guard):
+            played += Played(batch.episodes, 0, int(batch.acted.sum()), frozenset(batch.info_keys))
+            if watch:
+                watch(batch.observations[batch.fired.any(1)])
+        means = np.array([False, *(limit.over == "mean" for limit in self.problem.limits)])
+        for lane in sampler.lanes:
+            if lane.running:
+                total_reward, *costs = np.where(means, lane.totals / lane.clock, lane.totals).tolist()
+                played += Played([Episode(0, total_reward, lane.clock, tuple(costs), None)], cut=1)
+        return played
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
