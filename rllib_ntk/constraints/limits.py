@@ -53,6 +53,12 @@ class Limit:
     cost: Expression | Callable[..., Any]
 
 
+def limit_of(budget: Budget) -> float:
+    """The bound on the mean cost. A ``stay_in`` budget's cost is leaving."""
+    (value,) = (v for v in (budget.at_most, budget.at_least, budget.probability) if v is not None)
+    return value if budget.stay_in is None else complement(value)
+
+
 def resolve_limit(budget: Budget, parser: Parser) -> Limit:
     once = budget.stay_in is not None
     with in_entry("stay_in" if once else "cost"):
@@ -63,10 +69,9 @@ def resolve_limit(budget: Budget, parser: Parser) -> Limit:
         keys = [str(_info_path(node)[0]) for node in inputs if node.op in ("info", "info_is")]
         if once:
             cost = Expression(f"not ({cost.text})", parser.graph, parser.graph.apply("not", cost.root))
-    (value,) = (v for v in (budget.at_most, budget.at_least, budget.probability) if v is not None)
     return Limit(
         name=str(budget.name),
-        limit=complement(value) if once else value,
+        limit=limit_of(budget),
         sign=1 if once or budget.at_most is not None else -1,
         over=budget.over,
         gamma=(budget.gamma or DEFAULT_GAMMA) if budget.over == "discounted" else 1.0,
