@@ -18,6 +18,8 @@ from rllib_ntk.errors import InputError
 
 EnvSource = str | EnvSpec | Callable[..., Any]
 
+FROM_PYTHON = "(given in Python)"  # what a run records for an environment that has no import path
+
 _FORMS = 'a Gymnasium id, "module:Id-v0", "module:callable" or "file.py:callable"'
 
 
@@ -119,6 +121,11 @@ def _find(env: object, folder: Path | None) -> EnvSpec | Callable[..., Any]:
 
 
 def _registered(name: str) -> EnvSpec:
+    if name == FROM_PYTHON:
+        raise InputError(
+            "env: this run got its environment from Python, and it has no import path. Use `algo.evaluate()` "
+            f"there, or change `env` in the run's experiment.yaml to {_FORMS}."
+        )
     if name.endswith(".py"):
         raise InputError(f"env: name the class or function too, as in {name}:MyEnv.")
     if name not in registry:

@@ -1,34 +1,51 @@
 """The Algorithm: the one training loop, behind the command line, Python and Tune alike."""
 
+import atexit
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from pathlib import Path
-from statistics import fmean
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
+import ray
 import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils import force_list
 
-from rllib_ntk.experiment.loading import dump_experiment
+from rllib_ntk.errors import InputError
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE, policy_bytes
+from rllib_ntk.rllib import remote
 from rllib_ntk.rllib.config import ConstrainedPGConfig
-from rllib_ntk.rllib.startup import ensure_ray, without_address_lookup
+from rllib_ntk.rllib.learner_pool import LearnerLost
+from rllib_ntk.rllib.monitoring import Monitor
+from rllib_ntk.rllib.results import evaluation_result, training_result
+from rllib_ntk.rllib.startup import without_address_lookup
 from rllib_ntk.rllib.workers import Workers
+from rllib_ntk.runs.evaluation import evaluate
 from rllib_ntk.runs.folder import RunFolder
-from rllib_ntk.runs.run import Run, checkpoint_to_resume
+from rllib_ntk.runs.mirror import folder_at
+from rllib_ntk.runs.run import Run, checkpoint_to_resume, record_of
+from rllib_ntk.runs.score import standing
 
+TRIAL_HANDOVER_SECONDS = 600  # Tune may resume a paused trial while its last process is still finishing
 SMALL_NETWORK = 1_000_000  # weights; below this, handing work to other threads costs more than it saves
+
+T = TypeVar("T")
+logger = logging.getLogger("rllib_ntk")
+_UNSTOPPED: dict[Path, "ConstrainedPG"] = {}  # the latest to write each folder
 
 
 class ConstrainedPG(Algorithm):
     """One `train()` is one update: sample, learn, correct, record.
 
     The run is finished (its policy picked, repaired and judged) when it reaches a stop, or on `stop()`.
+    After an update that failed or was interrupted, the next call goes on from the last checkpoint.
     """
 
     config: ConstrainedPGConfig
@@ -38,10 +55,17 @@ class ConstrainedPG(Algorithm):
     def get_default_config(cls) -> ConstrainedPGConfig:
         return ConstrainedPGConfig(cls)
 
+    @classmethod
+    def default_resource_request(cls, config: Any) -> Any:
+        request = super().default_resource_request(config)
+        remote.refuse_impossible(request.bundles)  # Tune would wait for ever
+        return request
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._consistent = False  # False while an update is under way, and after one that failed
-        with without_address_lookup():
+        with ExitStack() as self._held, without_address_lookup():
             super().__init__(*args, **kwargs)
+            self._held = self._held.pop_all()
 
     @staticmethod
     def _get_env_id_and_creator(env: Any, config: Any) -> tuple[Any, None]:
@@ -49,9 +73,15 @@ class ConstrainedPG(Algorithm):
 
     def _setup_logdir(self) -> None:
         if self.config.out and not self._storage:
-            self._logdir = str(RunFolder(self.config.out).path)
+            self._folder = folder_at(self.config.out)
+            self._logdir = str(self._folder.path)
         else:
             super()._setup_logdir()
+            trial = self._storage
+            self._folder = (
+                folder_at(trial.trial_fs_path, trial.storage_filesystem) if trial else RunFolder(self.logdir)
+            )
+        self._held.callback(self._folder.release)
 
     def setup(self, config: ConstrainedPGConfig) -> None:
         experiment = self.config.to_experiment()
@@ -59,22 +89,23 @@ class ConstrainedPG(Algorithm):
             update={"algorithm": experiment.algorithm.resolved()}
         )
         self.problem = experiment.problem()
-        dump_experiment(experiment)  # what cannot be saved is refused now, not after training
-        folder = RunFolder(self._storage.trial_fs_path if self._storage else self.logdir)
-        state = checkpoint_to_resume(folder, experiment, self.config.resume or bool(self._storage))
-        if experiment.resources.env_runners or experiment.resources.learners:
-            ensure_ray(experiment=experiment)
+        record_of(experiment)  # what cannot be saved is refused now, not after training
+        self._folder.claim(TRIAL_HANDOVER_SECONDS if self._storage else 0)
+        state = checkpoint_to_resume(self._folder, experiment, self.config.resume or bool(self._storage))
         self.workers = Workers(self.config, experiment, self.problem)
-        self.env_runner_group, self.learner_group = self.workers.runners, self.workers.learners
-        self.spaces = self.workers.spaces
-        self.run = Run(folder, experiment, self.problem, self.workers.policy)
+        self._held.callback(self.workers.close)
+        self.run = Run(self._folder, experiment, self.problem, self.workers.policy)
+        self._held.callback(self.run.recorder.close)
         if state:
             self._load(state)
         else:
             with self._threads():
                 self.run.begin(self.workers.start())
             self.run.save(self.workers.state())
-        self._consistent = True
+        self.env_runner_group, self.learner_group = self.workers.runners.group, self.workers.learners.group
+        self.spaces, self._consistent = self.workers.spaces, True
+        _UNSTOPPED[self.run_folder] = self
+        self.monitor = Monitor(self._folder.name, self.problem)
         self._set_up_metrics()
         self.callbacks = [make() for make in force_list(self.config.callbacks_class)]
         self._call_back("on_algorithm_init", metrics_logger=self.metrics)
@@ -93,15 +124,41 @@ class ConstrainedPG(Algorithm):
         return self.run.progress.reached(self.experiment.stop) is not None
 
     def step(self) -> dict[str, Any]:
+        row = self._recovering(self._update)
+        self.monitor.record(row)
+        if self.done and self.finishes_itself:
+            self.finish()
+        result = training_result(row, self.run.progress) | {"done": self.done}
+        result |= standing(self.problem, self.run.progress, row["worst_margin"])
+        if self.config.evaluation_interval and row["update"] % self.config.evaluation_interval == 0:
+            result["evaluation"] = self.evaluate()
+        return result
+
+    def _update(self) -> dict[str, Any]:
         self._consistent = False
         with self._threads():
             row = self.training_step()
         self._consistent = True
-        if self.done and self.finishes_itself:
-            self.finish()
-        elif self.run.checkpoint_is_due:
+        if self.done or self.run.checkpoint_is_due:
             self.run.save(self.workers.state())
-        return self._result(row)
+        return row
+
+    def _recovering(self, action: Callable[[], T]) -> T:
+        """Do it from a whole state. If a learner dies, do it again from the last checkpoint, with new learners."""
+        restarts = 0
+        while True:
+            try:
+                if not self._consistent:
+                    self._load(self.run.last_checkpoint())
+                return action()
+            except LearnerLost as error:
+                self._consistent, restarts = False, restarts + 1
+                if restarts > remote.MAX_RESTARTS:
+                    raise InputError(
+                        f"resources.learners: a learner died {restarts} times in a row. It may be short of "
+                        "memory: lower algorithm.batch_steps or algorithm.memory, and resume the run."
+                    ) from error
+                logger.warning("A learner died. Restarting the learners from the last checkpoint.")
 
     def training_step(self) -> dict[str, Any]:
         started, sampled_with = perf_counter(), self.policy.weights()
@@ -113,30 +170,36 @@ class ConstrainedPG(Algorithm):
         return self.run.add(sampled_with, batch, figures, perf_counter() - started)
 
     def save_run(self) -> None:
-        self.run.save(self.workers.state())
+        """Write a checkpoint and the latest policy into the run folder."""
+        self.run.save(self._recovering(self.workers.state))
 
     def finish(self) -> dict[str, Any]:
         """Write the policy that the run stands by, and return its summary."""
         with self._threads():
-            return self.run.summary or self.run.finish(self.workers.state())
+            return self.run.summary or self.run.finish(self._recovering(self.workers.state))
 
-    def _result(self, row: dict[str, Any]) -> dict[str, Any]:
-        """The row of updates.csv, and RLlib's usual keys. A figure that does not apply is NaN."""
-        progress, nan = self.run.progress, float("nan")
-        runners = {
-            "episode_return_mean": fmean(progress.returns or [nan]),
-            "episode_return_min": min(progress.returns, default=nan),
-            "episode_return_max": max(progress.returns, default=nan),
-            "episode_len_mean": fmean(progress.lengths or [nan]),
-            "num_episodes_lifetime": progress.episodes,
-            "num_env_steps_sampled_lifetime": progress.env_steps,
-        }
-        figures = {name: nan if value is None else value for name, value in row.items()}
-        return figures | {
-            "env_runners": runners,
-            "num_env_steps_sampled_lifetime": progress.env_steps,
-            "done": self.done,
-        }
+    def evaluate(self, episodes: int | None = None, guard: bool | None = None) -> dict[str, Any]:
+        """Play the current policy on fresh episodes in this process. By default, `evaluation_duration` of them."""
+        self._call_back("on_evaluate_start", metrics_logger=self.metrics)
+        episodes = self.config.evaluation_duration if episodes is None else episodes
+        with self._threads():
+            found = evaluate(
+                self.experiment, self.policy, episodes, guard, self.experiment.seed, self.run.progress.state()
+            )
+        result = evaluation_result(found)
+        self._call_back("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
+        return result
+
+    def get_weights(self, policies: Any = None) -> dict[str, Any]:
+        return {DEFAULT_MODULE_ID: deepcopy(self.get_module().get_state())}
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        def load() -> None:
+            self.get_module().set_state(weights[DEFAULT_MODULE_ID])
+            self.workers.load_weights(self.policy.weights())
+
+        self._recovering(load)
+        self.run.summary = None
 
     @contextmanager
     def _threads(self) -> Iterator[None]:
@@ -157,17 +220,18 @@ class ConstrainedPG(Algorithm):
         )
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return self.run.state(self.workers.state()) | {"tables": self.run.recorder.tables()}
+        return self.run.state(self._recovering(self.workers.state)) | {"tables": self.run.recorder.tables()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._load(state)
         self.run.save(self.workers.state())
-        self._consistent = True
 
     def _load(self, state: dict[str, Any]) -> None:
         self.run.load_state(state)
+        self._consistent = False
         self.workers.load_state(state)
-        self._iteration = self.run.progress.updates
+        self.learner_group, self._iteration = self.workers.learners.group, self.run.progress.updates
+        self._consistent = True
 
     def get_checkpointable_components(self) -> list[Any]:
         return []  # `get_state` holds the learner's and the runners' state, as plain values
@@ -193,13 +257,25 @@ class ConstrainedPG(Algorithm):
         )
 
     def cleanup(self) -> None:
-        try:
-            if self._consistent and self.finishes_itself:
-                self.finish()
-        finally:
-            self._consistent = False
-            self.run.recorder.close()
-            super().cleanup()
+        with self._held:
+            if _UNSTOPPED.get(self.run_folder) is self:
+                del _UNSTOPPED[self.run_folder]
+                if self._can_save and self.finishes_itself:
+                    self.finish()
+
+    @property
+    def _can_save(self) -> bool:
+        return self._consistent and (ray.is_initialized() or not self.workers.remote)
+
+
+@atexit.register  # after Ray's own, so it runs while Ray is still up
+def _save_unstopped() -> None:
+    """A script that never calls `stop()` leaves its latest policy, unjudged, and a checkpoint to resume from."""
+    for algorithm in list(_UNSTOPPED.values()):
+        if algorithm._can_save and not algorithm.run.summary and algorithm.run_folder.is_dir():
+            algorithm.save_run()
+        algorithm.finishes_itself = False
+        algorithm.cleanup()
 
 
 def _absolute(path: str | Path) -> str:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.utils import force_list
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from rllib_ntk.constraints.declarations import Budget, Constraint
@@ -19,6 +21,7 @@ from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.rllib.env_runner import ConstrainedEnvRunner
 from rllib_ntk.rllib.learner import ConstrainedLearner
+from rllib_ntk.rllib.shipping import local_copy
 
 # The settings and resources that RLlib has attributes for, so that its methods and Tune's mutations reach them.
 _SETTINGS = {
@@ -34,6 +37,7 @@ _RESOURCES = {
     "gpus_per_learner": "num_gpus_per_learner",
     "envs_per_runner": "num_envs_per_env_runner",
 }
+_RUNNER_CALLBACKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end")
 _PPO_NAMES = {"lambda_": "gae_lambda", "clip_param": "clip", "entropy_coeff": "entropy"}
 
 
@@ -148,7 +152,8 @@ class ConstrainedPGConfig(AlgorithmConfig):
             "stop": self.stop,
             "seed": secrets.randbelow(2**31) if self.seed is None else self.seed,
         }
-        return experiment_from(data, self.code_folder)
+        folder = self.code_folder  # a Tune trial may be on a node that has only a copy of it
+        return experiment_from(data, local_copy(folder) if folder and not folder.exists() else folder)
 
     def _env_source(self) -> Any:
         """A creator from `tune.register_env` takes its settings as one argument, where ours take keywords."""
@@ -171,11 +176,20 @@ class ConstrainedPGConfig(AlgorithmConfig):
             or self._learner_connector,
             "rl_module(): use training(hidden=...) or training(network=...)": self._rl_module_spec
             or self._model_config,
+            "callbacks for episodes or samples: wrap the environment instead": self._has_runner_callbacks(),
             "evaluation runners: algo.evaluate() plays in the main process": self.evaluation_num_env_runners,
         }
         for what in (what for what, used in unsupported.items() if used):
             raise InputError(f"ConstrainedPGConfig does not take {what}.")
         self.to_experiment()
+
+    def _has_runner_callbacks(self) -> bool:
+        classes = [each for each in force_list(self.callbacks_class) if isinstance(each, type)]
+        return any(
+            getattr(self, f"callbacks_{name}")
+            or any(getattr(each, name) is not getattr(RLlibCallback, name) for each in classes)
+            for name in _RUNNER_CALLBACKS
+        )
 
     def get_default_learner_class(self) -> type[ConstrainedLearner]:
         return ConstrainedLearner

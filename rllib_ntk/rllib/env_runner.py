@@ -14,6 +14,7 @@ from rllib_ntk.learning.sampler import Sampler
 from rllib_ntk.learning.schedule import envs_per_runner
 from rllib_ntk.learning.seeds import stream
 from rllib_ntk.rllib.module import module_spec
+from rllib_ntk.rllib.shipping import relocated
 
 START_STATES = 16
 
@@ -23,7 +24,8 @@ class ConstrainedEnvRunner(EnvRunner):
 
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
-        self.experiment = experiment = self.config.experiment
+        experiment = self.config.experiment
+        self.experiment = experiment = relocated(experiment) if self.worker_index else experiment
         self.sampler: Sampler | None = None
         self.problem = experiment.problem()
         self.env = experiment.make_env()
@@ -78,7 +80,11 @@ class ConstrainedEnvRunner(EnvRunner):
 
     def set_state(self, state: dict[str, Any]) -> None:
         if state:
-            self._sampler(0).load_state(state)
+            self._sampler(state["finished"]).load_state(state)
+        elif self.sampler:  # the state is from before its first step
+            for lane in self.sampler.lanes[1:]:
+                lane.env.close()
+            self.sampler = None
 
     def stop(self) -> None:
         (self.sampler or self.env).close()

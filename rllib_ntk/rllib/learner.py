@@ -1,20 +1,25 @@
 """The Learner: it takes the gradient steps and computes the kernel, on its own device."""
 
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import ray
+import torch
 import torch.distributed as dist
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
-from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.core.team import Team
 from rllib_ntk.learning.batch import Batch
 from rllib_ntk.learning.seeds import stream
 from rllib_ntk.learning.trainer import Trainer
 
-Update = tuple[dict[str, Any], dict[str, np.ndarray] | None]
+Update = tuple[dict[str, Any], dict[str, np.ndarray]]
 """An update's figures and, from the first learner, the policy's weights after it."""
 
 
@@ -22,11 +27,11 @@ class ConstrainedLearner(TorchLearner):
     """RLlib's own `update` is not used: its pipeline adds a phantom step and standardises per shard."""
 
     def __repr__(self) -> str:
-        return f"rllib-ntk learner {self._learner_index}"
+        return "rllib-ntk learner"  # Ray reads this before the learner is given its index
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         experiment = self.config.experiment
-        team = Team(dist.get_rank(), dist.get_world_size()) if self.config.num_learners > 1 else SOLO
+        team = Team(self._learner_index, max(1, self.config.num_learners))
         self.trainer = Trainer(
             self.module[DEFAULT_MODULE_ID].policy,
             experiment.algorithm,
@@ -56,11 +61,56 @@ class ConstrainedLearner(TorchLearner):
     def _make_modules_ddp_if_necessary(self) -> None:
         """The trainer sums gradients itself: DDP would average uneven shares, and hang on an empty one."""
 
+    def open_team(self) -> tuple[str, int]:
+        """Open the place where the learners meet, on this node's address in the cluster and no other."""
+        host = ray.util.get_node_ip_address()
+        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        port = listener.getsockname()[1]
+        self._store = dist.TCPStore(
+            host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
+        return host, port
+
+    def join_team(self, address: tuple[str, int]) -> None:
+        team, own_gpu = self.trainer.team, self.config.num_gpus_per_learner >= 1
+        if own_gpu:
+            torch.cuda.set_device(self.device)
+        dist.init_process_group(
+            "nccl" if own_gpu else "gloo",  # NCCL refuses learners that share a GPU
+            store=dist.TCPStore(*address) if team.rank else self._store,
+            rank=team.rank,
+            world_size=team.size,
+        )
+
     def start(self, start_states: np.ndarray) -> Update:
-        return self._with_weights(self.trainer.start(start_states))
+        with without_tf32():
+            return self._with_weights(self.trainer.start(start_states))
 
     def learn(self, batch: Batch) -> Update:
-        return self._with_weights(self.trainer.update(batch))
+        with without_tf32():
+            return self._with_weights(self.trainer.update(batch))
 
     def _with_weights(self, figures: dict[str, Any]) -> Update:
-        return figures, self.trainer.policy.weights() if self.trainer.team.rank == 0 else None
+        return figures, {} if self.trainer.team.rank else self.trainer.policy.weights()
+
+    def load_weights(self, weights: dict[str, np.ndarray]) -> None:
+        self.trainer.policy.load_weights(weights)
+
+    def trainer_state(self) -> dict[str, Any]:
+        return self.trainer.state()
+
+    def load_trainer_state(self, state: dict[str, Any]) -> None:
+        self.trainer.load_state(state)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """TF32 keeps three digits, so points that were met on the GPU would not be met on the runners' CPUs."""
+    was_on = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    if was_on:
+        torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        if was_on:
+            torch.set_float32_matmul_precision("high")

@@ -1,86 +1,117 @@
 """The runners and learners of one run, local or remote, behind the few calls that the training loop makes."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
-from unittest import mock
 
 import ray
+import torch
+from ray.rllib.algorithms.utils import _get_env_runner_bundles, _get_learner_bundles
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
 from rllib_ntk.constraints.problem import Problem
-from rllib_ntk.core.team import Team
 from rllib_ntk.envs.making import portable
+from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.learning.batch import Batch
 from rllib_ntk.learning.schedule import envs_per_runner, request
+from rllib_ntk.rllib import remote
+from rllib_ntk.rllib.learner import Update
+from rllib_ntk.rllib.learner_pool import LearnerPool
 from rllib_ntk.rllib.module import module_spec
+from rllib_ntk.rllib.runner_pool import RunnerPool
+from rllib_ntk.rllib.shipping import Importable
+from rllib_ntk.rllib.startup import ensure_ray
+from rllib_ntk.runs.candidates import Weights
 from rllib_ntk.runs.progress import Progress
 
 
 class Workers:
     def __init__(self, config: Any, experiment: Experiment, problem: Problem) -> None:
         self.experiment, self.problem = experiment, problem
-        config = config.copy(copy_frozen=False)
-        config.experiment = experiment.model_copy(update={"env": portable(experiment.env, experiment.folder)})
-        config.seed = None  # RLlib would seed the global generators with `seed + index`; see `learning.seeds`
-        # The group puts its config in the object store for remote runners, which would start Ray even for none.
-        with nullcontext() if config.num_env_runners else mock.patch.object(ray, "put"):
-            self.runners = EnvRunnerGroup(config=config, local_env_runner=True)
-        self.local_runner = self.runners.local_env_runner
-        self.spaces = self.local_runner.get_spaces()
+        self.remote = bool(config.num_env_runners or config.num_learners)
+        config = _for_workers(config, experiment)
+        if config.num_gpus_per_learner and not config.num_learners and not torch.cuda.is_available():
+            raise InputError(
+                f"resources.gpus_per_learner: it is {config.num_gpus_per_learner:g}, and torch sees no GPU here. "
+                "Set it to 0, or set resources.learners to use the GPUs of a cluster."
+            )
+        if self.remote:
+            ensure_ray(experiment=experiment)
+            remote.require(_get_env_runner_bundles(config) + _get_learner_bundles(config))
+            # In a Tune trial a learner could take a runner's place, unless the runners are up first.
+            config.validate_env_runners_after_construction = bool(ray.util.get_current_placement_group())
+        self.runners = RunnerPool(config)
+        self.spaces = self.runners.local.get_spaces()
+        self.policy = self.runners.local.module.policy  # always holds the latest weights
         spec = module_spec(experiment, problem, self.spaces[DEFAULT_MODULE_ID])
-        self.learners = config.build_learner_group(rl_module_spec=spec.as_multi_rl_module_spec())
-        self.policy = self.local_runner.module.policy  # always holds the latest weights
+        self.learners = LearnerPool(config, spec.as_multi_rl_module_spec())
+        self._state: dict[str, Any] | None = None  # until something changes
 
     def start(self) -> dict[str, Any]:
-        starts = self.local_runner.start_states()
-        return self._update(lambda learner: learner.start(starts))
+        self.learners.start()
+        return self._adopt(self.learners.call("start", start_states=self.runners.local.start_states()))
 
     def sample(self, progress: Progress) -> Batch:
-        settings, remote = self.experiment.algorithm, self.experiment.resources.env_runners
+        self._state = None
+        settings, indices = self.experiment.algorithm, self.runners.indices
         envs = envs_per_runner(settings, self.experiment.resources.envs_per_runner)
         steps, episodes = request(settings, bool(self.problem.limits), progress.env_steps, envs)
-        common: dict[str, Any] = {
-            "num_episodes": episodes,
-            "update": progress.updates,
-            "episodes_so_far": progress.episodes,
+        shares = {
+            index: {"num_timesteps": steps and max(1, len(range(place, steps, len(indices))))}
+            for place, index in enumerate(indices)
         }
-        if not remote:
-            return self.local_runner.sample(num_timesteps=steps, **common)
-        weights = self.policy.weights()
-
-        def sample(runner: Any) -> Batch:
-            share = Team(runner.worker_index - 1, remote).share(steps or 0)
-            return runner.sample(num_timesteps=max(1, share.stop - share.start), weights=weights, **common)
-
-        return Batch.join(self.runners.foreach_env_runner(sample, local_env_runner=False))
+        batches = self.runners.call(
+            "sample",
+            shares,
+            weights=self.policy.weights() if self.runners.actors else None,
+            num_episodes=episodes,
+            update=progress.updates,
+            episodes_so_far=progress.episodes,
+        )
+        return Batch.join(list(batches.values()))
 
     def learn(self, batch: Batch) -> dict[str, Any]:
-        return self._update(lambda learner: learner.learn(batch))
+        return self._adopt(self.learners.call("learn", batch=batch))
 
-    def _update(self, call: Callable[[Any], Any]) -> dict[str, Any]:
-        figures, weights = next(result for result in self._on_learners(call) if result[1] is not None)
+    def _adopt(self, update: Update) -> dict[str, Any]:
+        figures, weights = update
         self.policy.load_weights(weights)
+        self._state = None
         return figures
 
-    def _on_learners(self, call: Callable[[Any], Any]) -> list[Any]:
-        return self.learners._get_results(self.learners.foreach_learner(call))
+    def load_weights(self, weights: Weights) -> None:
+        self.policy.load_weights(weights)
+        self.learners.call("load_weights", weights=weights)
+        self._state = None
 
     def state(self) -> dict[str, Any]:
-        runners = self.runners.foreach_env_runner(
-            lambda runner: (str(runner.worker_index), runner.get_state())
-        )
-        return {
-            "learner": self._on_learners(lambda learner: learner.trainer.state())[0],
-            "runners": dict(runners),
-        }
+        if self._state is None:
+            runners = self.runners.call("get_state", {index: {} for index in self.runners.indices})
+            self._state = {
+                "learner": self.learners.call_first("trainer_state"),
+                "runners": {str(index): state for index, state in runners.items()},
+            }
+        return self._state
 
     def load_state(self, state: dict[str, Any]) -> None:
-        learner_state, runner_states = state["learner"], state["runners"]
-        self._on_learners(lambda learner: learner.trainer.load_state(learner_state))
-        self.runners.foreach_env_runner(
-            lambda runner: runner.set_state(runner_states.get(str(runner.worker_index), {}))
+        self._state = None
+        self.learners.start()
+        self.learners.call("load_trainer_state", state=state["learner"])
+        self.runners.call(
+            "set_state",
+            {index: {"state": state["runners"].get(str(index), {})} for index in self.runners.indices},
         )
-        self.policy.load_weights(learner_state["policy"])
+        self.policy.load_weights(state["learner"]["policy"])
+
+    def close(self) -> None:
+        self.learners.close()
+        self.runners.close()
+
+
+def _for_workers(config: Any, experiment: Experiment) -> Any:
+    """The user's code appears only in `experiment`, which is unpickled after its folder is made importable."""
+    config = config.copy(copy_frozen=False)
+    config.env, config.declared = None, {}
+    config.importable = Importable(experiment.code_folder)
+    config.experiment = experiment.model_copy(update={"env": portable(experiment.env, experiment.folder)})
+    config.seed = None  # RLlib would seed the global generators with `seed + index`; see `learning.seeds`
+    return config

@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from rllib_ntk.envs.importing import search_folder
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.loading import load_experiment
@@ -20,6 +22,7 @@ from rllib_ntk.runs.tables import EPISODES, UPDATES
 FORMAT = 1  # of summary.json and the two tables
 EXPERIMENT, SUMMARY, CHECKPOINTS = "experiment.yaml", "summary.json", "checkpoints"
 CHECKPOINTS_KEPT = 2
+_LOCK = ".lock"
 
 logger = logging.getLogger("rllib_ntk")
 
@@ -27,6 +30,30 @@ logger = logging.getLogger("rllib_ntk")
 class RunFolder:
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
+        self.name = str(self.path)  # as the user knows it
+        self._lock: Any = None
+
+    def claim(self, wait: float = 0) -> None:
+        """Keep other processes from training into it. The system frees the lock of a process that is killed."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / _LOCK, thread_local=False, is_singleton=True)
+            lock.acquire(wait)
+        except Timeout:
+            raise InputError(
+                f"{self.name} is being written by another process. Stop that one, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"--out: {self.name} cannot be written ({error}). Choose another.") from None
+        self._lock = lock
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
+            self._lock = None
+
+    def publish(self) -> None:
+        """Called whenever the files are whole, for a folder that stands in for one elsewhere."""
 
     def holds_a_run(self) -> bool:
         """Whether starting a run here would overwrite anything."""

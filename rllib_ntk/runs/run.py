@@ -5,6 +5,7 @@ from time import monotonic
 from typing import Any
 
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.envs.making import FROM_PYTHON, import_path
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.loading import dump_experiment
 from rllib_ntk.experiment.schema import Experiment
@@ -27,16 +28,23 @@ def checkpoint_to_resume(folder: RunFolder, experiment: Experiment, resume: bool
         return None
     if not resume:
         raise InputError(
-            f"{folder.path} already holds a run. Continue it with --resume, or choose another --out."
+            f"{folder.name} already holds a run. Continue it with --resume, or choose another --out."
         )
     state = folder.last_checkpoint()
     if state is None and (folder.path / POLICY_FILE).exists():
         raise InputError(
-            f"{folder.path} is incomplete: it has no checkpoint to resume from. Choose another --out."
+            f"{folder.name} is incomplete: it has no checkpoint to resume from. Choose another --out."
         )
     if state is not None:
         _refuse_changes(state["identity"], identity(experiment), folder)
     return state
+
+
+def record_of(experiment: Experiment) -> str:
+    """The text of experiment.yaml. An environment that has no import path trains, but cannot be made from it."""
+    if callable(experiment.env) and import_path(experiment.env) is None:
+        experiment = experiment.model_copy(update={"env": FROM_PYTHON})
+    return dump_experiment(experiment)
 
 
 def identity(experiment: Experiment) -> dict[str, Any]:
@@ -57,7 +65,7 @@ def _refuse_changes(stored: dict[str, Any], wanted: dict[str, Any], folder: RunF
         # An environment that Python gave as a class is stored under another name, and can be moved.
         if value != wanted[key] and not (key == "env" and (None in (value, wanted[key]) or ":" in value)):
             raise InputError(
-                f"{key}: the run in {folder.path} was trained with {value}, so it cannot go on with "
+                f"{key}: the run in {folder.name} was trained with {value}, so it cannot go on with "
                 f"{wanted[key]}. Change that back, or choose another --out."
             )
 
@@ -96,6 +104,12 @@ class Run:
         }
         return ours | workers
 
+    def last_checkpoint(self) -> dict[str, Any]:
+        state = self.folder.last_checkpoint()
+        if state is None:
+            raise InputError(f"{self.folder.name} has lost its checkpoints. Start again with another --out.")
+        return state
+
     def load_state(self, state: dict[str, Any]) -> None:
         """A state from elsewhere brings its `tables`; one of this folder's own finds them here."""
         _refuse_changes(state["identity"], identity(self.experiment), self.folder)
@@ -111,6 +125,7 @@ class Run:
         self.folder.save_checkpoint(self.progress.updates, self.state(workers))
         self.folder.write_summary(self._summary(finished=False))
         self.folder.write(POLICY_FILE, policy_bytes(self.policy))
+        self.folder.publish()
         self._saved_at = monotonic()
 
     def finish(self, workers: dict[str, Any]) -> dict[str, Any]:
@@ -124,6 +139,8 @@ class Run:
         )
         self.folder.write(POLICY_FILE, policy_bytes(policy))
         self.folder.write_summary(self.summary)
+        self.recorder.close()
+        self.folder.publish()
         return self.summary
 
     def _summary(self, finished: bool) -> dict[str, Any]:
@@ -143,4 +160,4 @@ class Run:
         }
 
     def _write_experiment(self) -> None:
-        self.folder.write(EXPERIMENT, dump_experiment(self.experiment).encode())
+        self.folder.write(EXPERIMENT, record_of(self.experiment).encode())
