@@ -1,0 +1,5 @@
+"""A policy as an ONNX file that needs nothing but an ONNX runtime."""
+
+from rllib_ntk.runs.export.model import export_onnx
+
+__all__ = ["export_onnx"]

@@ -1,0 +1,91 @@
+"""Which rules and regions can hold together, worked out ahead, since an ONNX graph solves no linear program.
+
+k conditions fire in 2^k patterns, but there are few largest compatible sets, and any set is compatible
+exactly if it lies within one of those.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations, product
+
+import numpy as np
+
+from rllib_ntk.constraints.problem import Condition
+from rllib_ntk.core.lifting import witness_for
+from rllib_ntk.errors import InputError
+from rllib_ntk.policy.guard import bounds_of
+
+MAX_SETS = 4096
+MAX_CHECKS = 10_000  # most of them a linear program
+OWN_WITNESSES = 512
+
+
+def compatible_sets(conditions: Sequence[Condition]) -> tuple[np.ndarray, np.ndarray]:
+    """Sets [m, conditions], smallest first, and for each a distribution [m, cells] that obeys all of it.
+
+    A set whose conditions share no cell has many witnesses, and where the sweeps do not converge the choice
+    shows. So the subsets of such a set are listed too, each with the guard's own, as far as there is room.
+    """
+    demands = [(condition.cells.tobytes(), condition.target, condition.equal) for condition in conditions]
+    firsts, demand_of = np.unique([demands.index(demand) for demand in demands], return_inverse=True)
+    largest = _Search([conditions[i] for i in firsts]).largest()[:, demand_of]
+    listed, room = {tuple(members) for members in largest.tolist()}, OWN_WITNESSES
+    for members in sorted(listed, key=lambda members: (sum(members), members)):
+        if 2 ** sum(members) <= room and not _bounds(conditions, members)[0].all(0).any():
+            room -= 2 ** sum(members)
+            listed.update(filter(any, product(*({False, member} for member in members))))
+    table = sorted(listed, key=lambda members: (sum(members), members))
+    return np.array(table), np.array([witness_for(*_bounds(conditions, members)) for members in table])
+
+
+def _bounds(
+    conditions: Sequence[Condition], members: Sequence[bool] | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    sets, targets = zip(*(bounds_of(conditions[i]) for i in np.flatnonzero(members)), strict=True)
+    return np.vstack(sets), np.concatenate(targets)
+
+
+class _Search:
+    """Start from the set of all conditions, and split every set that holds a conflict until none does."""
+
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self.conditions, self.sets = conditions, np.ones((1, len(conditions)), bool)
+        self._holds: dict[bytes, bool] = {}
+
+    def largest(self) -> np.ndarray:
+        for i, j in combinations(range(len(self.conditions)), 2):  # most conflicts, at little cost
+            first, second = self.conditions[i], self.conditions[j]
+            if first.target + second.target > 1 + 1e-6 and not (first.cells & second.cells).any():
+                self._split([i, j])
+        while (broken := next((row for row in self.sets if not self._hold(row)), None)) is not None:
+            self._split(self._conflict_in(broken))
+        return self.sets
+
+    def _hold(self, members: np.ndarray) -> bool:
+        if (key := members.tobytes()) not in self._holds:
+            self._refuse_past(len(self._holds), MAX_CHECKS, "combinations to check")
+            self._holds[key] = witness_for(*_bounds(self.conditions, members)) is not None
+        return self._holds[key]
+
+    def _conflict_in(self, members: np.ndarray) -> list[int]:
+        """Members that cannot hold together, none of which can be left out."""
+        members = members.copy()
+        for i in np.flatnonzero(members):
+            members[i] = False
+            members[i] = self._hold(members)
+        return np.flatnonzero(members).tolist()
+
+    def _split(self, conflict: list[int]) -> None:
+        holding = self.sets[:, conflict].all(1)
+        others = self.sets[~holding]
+        parts = np.vstack([self.sets[holding] & (np.arange(len(self.conditions)) != i) for i in conflict])
+        sticks_out = parts.astype(np.float32) @ (~others).T.astype(np.float32) > 0
+        self.sets = np.vstack([others, parts[sticks_out.all(1)]])
+        self._refuse_past(len(self.sets), MAX_SETS, "sets that can hold together")
+
+    @staticmethod
+    def _refuse_past(count: int, limit: int, what: str) -> None:
+        if count > limit:
+            raise InputError(
+                f"constraints: the rules and regions conflict in too many ways to export (over {limit:,} "
+                f"{what}). Let more of them ask for the same actions with the same bound."
+            )

@@ -1,0 +1,117 @@
+"""The ONNX model: the traced network, then the action distribution and the guard, and the names as metadata."""
+
+import io
+import json
+import warnings
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper
+
+from rllib_ntk import __version__
+from rllib_ntk.errors import InputError
+from rllib_ntk.policy.distributions import Gaussian, log_normal_mass
+from rllib_ntk.policy.policy import Policy
+from rllib_ntk.runs.export import arrays as xp
+from rllib_ntk.runs.export.arrays import Tape, Value
+from rllib_ntk.runs.export.guarding import guarded
+from rllib_ntk.runs.folder import RunFolder
+
+FORMAT = 1
+INPUT = "observations"
+
+
+def export_onnx(folder: str | PathLike[str], out: str | PathLike[str]) -> Path:
+    """Write the policy of a run folder to the file `out`."""
+    content, path = to_onnx(RunFolder(folder).policy()).SerializeToString(), Path(out).expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"--out: {path} cannot be written ({error.strerror}). Give a file's name.") from None
+    return path
+
+
+def to_onnx(policy: Policy) -> onnx.ModelProto:
+    """float32 [n, features] in; `policy.probs` out, and for Box actions also `mean` and `std`."""
+    problem, head, tape = policy.problem, policy.head, Tape()
+    flat = Value(tape, INPUT, xp.float32).to(xp.float64)
+    logits = outputs = tape.include(_traced(policy), flat, xp.float32).to(xp.float64)
+    gaussian = {}
+    if isinstance(head, Gaussian):
+        logits, std = _cell_logits(head, outputs), head.mean_and_std(torch.zeros(1))[1]
+        gaussian = {"mean": outputs * head.half + head.centre, "std": xp.full_like(outputs, 1) * std}
+    if policy.guarded and problem.conditions:
+        probabilities = guarded(logits, flat, problem.conditions)
+    else:
+        probabilities = xp.apply("Softmax", logits)
+    graph = tape.graph(
+        helper.make_tensor_value_info(INPUT, xp.float32, ["batch", problem.observations.size]),
+        {"probabilities": (probabilities, ["batch", problem.cells.count])}
+        | {name: (value, ["batch", problem.actions.size]) for name, value in gaussian.items()},
+    )
+    model = helper.make_model_gen_version(
+        graph,
+        opset_imports=[helper.make_opsetid("", xp.OPSET)],
+        producer_name="rllib-ntk",
+        producer_version=__version__,
+    )
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in _metadata(policy).items()})
+    return model
+
+
+def _traced(policy: Policy) -> onnx.ModelProto:
+    """The encoder and the layers, which may be the user's own."""
+    example = torch.zeros(2, policy.problem.observations.size, dtype=torch.float64)
+    example += torch.tensor(policy.problem.observations.low).nan_to_num(neginf=0)
+    file: Any = io.BytesIO()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they recommend an exporter that needs more packages
+            torch.onnx.export(
+                policy.network,
+                (example,),
+                file,
+                input_names=["flat"],
+                dynamic_axes={"flat": {0: "batch"}},
+                opset_version=xp.OPSET,
+                dynamo=False,
+            )
+    except RuntimeError as error:
+        raise InputError(
+            f"algorithm.network: torch cannot export {policy.architecture.network} ({error}). "
+            "Build it from layers that ONNX has."
+        ) from error
+    return onnx.load_from_string(file.getvalue())
+
+
+def _cell_logits(head: Gaussian, outputs: Value) -> Value:
+    if not head.cut:
+        return xp.zeros_like(outputs[:, [0]])
+    mean, std = outputs[:, None, head.cut], head.log_std.detach().double().exp().numpy()[head.cut]
+    low, high = ((ends.numpy()[:, head.cut] - mean) / std for ends in (head.low, head.high))
+    return log_normal_mass(low, high, xp).sum(2)
+
+
+def _metadata(policy: Policy) -> dict[str, Any]:
+    problem, actions = policy.problem, policy.problem.actions
+    metadata = {
+        "format": FORMAT,
+        "features": problem.observations.names,
+        "actions": [actions.label(i) for i in range(actions.size)],
+        "guard": [condition.name for condition in problem.conditions if policy.guarded],
+    }
+    if not actions.continuous:
+        return metadata | {"first_action": actions.start}
+    return metadata | {
+        "action_bounds": {"low": _with_nulls(actions.low), "high": _with_nulls(actions.high)},
+        "cells": {"low": _with_nulls(problem.cells.low), "high": _with_nulls(problem.cells.high)},
+    }
+
+
+def _with_nulls(ends: np.ndarray) -> list[Any]:
+    """JSON has no infinity."""
+    return np.where(np.isfinite(ends), ends, np.array(None)).tolist()
