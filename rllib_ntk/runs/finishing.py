@@ -17,14 +17,15 @@ from rllib_ntk.policy.policy import Policy
 from rllib_ntk.runs.candidates import Candidates, Weights
 from rllib_ntk.runs.compliance import Compliance
 from rllib_ntk.runs.confidence import ERROR_RATE
+from rllib_ntk.runs.phrases import counted
 from rllib_ntk.runs.picking import pick
 from rllib_ntk.runs.playing import LONGEST, Played, Player
 from rllib_ntk.runs.progress import Progress
+from rllib_ntk.runs.repair import repair
 from rllib_ntk.runs.verdicts import (
     Verdict,
     budget_verdicts,
     constraint_verdicts,
-    counted,
     tolerance_of,
     verdict,
 )
@@ -125,10 +126,8 @@ def _points_test(policy: Policy, settings: Settings) -> Callable[[], bool]:
 
 def _repair(policy: Policy, settings: Settings, memory: Memory, rng: np.random.Generator) -> dict[str, Any]:
     """Each region's proof, by name. A repair that broke a point is undone, and its proofs with it."""
-    if settings.enforce != "project" or not any(condition.box for condition in policy.problem.conditions):
+    if settings.enforce in ("once", "none") or not any(region.box for region in policy.problem.conditions):
         return {}
-    from rllib_ntk.runs.repair import repair
-
     before, holds = policy.weights(), _points_test(policy, settings)
     proofs = {proof["name"]: proof for proof in repair(policy, settings, memory, rng)}
     if holds():
