@@ -16,7 +16,7 @@ MAX_NUMBERS = 20_000_000  # in the largest matrix that one box needs
 BATCH_NUMBERS, MAX_BATCH = 1_000_000, 512
 HEAD_ERROR = 1e-12  # in probability: the softmax and the Gaussian's cells are computed in float64
 MAX_MEAN = 1e5  # in half-widths; well short of the number that stands for an infinite interval end
-SLOPE_BLAME = 0.05  # a steep input causes no slack, but splitting it sets the weak corner apart
+SLOPE_BLAME = 0.2  # a steep input causes no slack, but splitting it sets the weak corner apart
 
 Question = tuple[Tensor, Callable[[Tensor], Tensor]]
 """Combinations [n, m, outputs] of the outputs, and the log-odds as a rising function of their values [n, m]."""
@@ -106,7 +106,7 @@ def _softmax_question(outputs: Tensor, cells: Tensor) -> Question:
 
 
 def _gaussian_question(head: Gaussian, cells: Tensor, count: int) -> Question:
-    """The cells are a box of actions, or all but one. Its mass falls as the mean leaves its middle, in any dimension."""
+    """The cells make a box of actions, or its outside. A box's mass falls as the mean leaves its middle."""
     low, high = head.low[cells].amin(0), head.high[cells].amax(0)
     inside = bool((((head.low >= low) & (head.high <= high)).all(1) == cells).all())
     if not inside:

@@ -11,7 +11,6 @@ import numpy as np
 from rllib_ntk.errors import InputError
 from rllib_ntk.learning.teacher import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
-from rllib_ntk.policy.storage import POLICY_FILE, load_policy
 from rllib_ntk.runs.claims import EQUAL_WITHIN, Claim
 from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.prover import Prover
@@ -24,9 +23,7 @@ Result = dict[str, Any]
 
 def verify_run(folder: str | PathLike[str], seconds: float = 60) -> list[Result]:
     """`verify` a run's saved policy. This imports the code that the run's experiment names."""
-    run = RunFolder(folder)
-    run.experiment().problem()  # finds the user's code, which the policy may need in order to load
-    return verify(load_policy(run.require(POLICY_FILE), allow_code=True), seconds)
+    return verify(RunFolder(folder).policy(), seconds)
 
 
 def verify(policy: Policy, seconds: float = 60, rules: bool = True) -> list[Result]:
