@@ -21,6 +21,7 @@ class Progress:
     seconds: float = 0.0
     returns: list[float] = field(default_factory=list)  # of the last WINDOW episodes
     lengths: list[int] = field(default_factory=list)
+    costs: list[list[float]] = field(default_factory=list)  # of the same episodes, per budget
     outcomes: dict[str, int] = field(default_factory=dict)
     info_keys: list[str] = field(default_factory=list)
     conflicts: int = 0  # steps on which a rule or region lost to an earlier one
@@ -38,6 +39,7 @@ class Progress:
         self.seconds += seconds
         self.returns = (self.returns + [episode.total_reward for episode in batch.episodes])[-WINDOW:]
         self.lengths = (self.lengths + [episode.length for episode in batch.episodes])[-WINDOW:]
+        self.costs = (self.costs + [[*map(float, each.costs)] for each in batch.episodes[-WINDOW:]])[-WINDOW:]
         outcomes = Counter(episode.outcome for episode in batch.episodes if episode.outcome is not None)
         self.outcomes = dict((outcomes + Counter(self.outcomes)).most_common(WINDOW))
         self.info_keys = sorted({*self.info_keys, *batch.info_keys})

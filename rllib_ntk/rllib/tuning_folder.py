@@ -1,0 +1,125 @@
+"""A sweep's folder or bucket, and sweep.json in it, which with the trials' own checkpoints is all that resuming needs.
+
+Tune's own snapshots are not used: they are pickles, are not written atomically, and leave the scheduler out.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from itertools import product
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
+
+from rllib_ntk.errors import InputError
+from rllib_ntk.experiment.sweep import Sweep
+from rllib_ntk.runs.mirror import folder_at
+from rllib_ntk.runs.ranking import TrialRecord, ranking
+
+FORMAT = 1
+SWEEP = "sweep.json"
+SCRATCH = ".tune"  # Tune's files, and the checkpoints that PBT copies; gone when the sweep ends
+
+
+class SweepFolder:
+    def __init__(self, out: str | PathLike[str], sweep: Sweep, resume: bool) -> None:
+        """Refuses to overwrite anything, or to go on with another sweep's trials."""
+        self.location = str(out).rstrip("/") if "://" in str(out) else str(Path(out).expanduser().resolve())
+        self.fingerprint = _fingerprint(sweep)
+        self.rungs: dict[str, dict[str, float]] = {}  # early stopping's scores: by steps, then by trial
+        # Seed by seed, so that early stopping soon has every setting to compare with.
+        starts = product(sweep.seeds, sweep.settings())
+        self.trials = {
+            (name := f"trial-{number:03d}"): TrialRecord(name, parameters, seed)
+            for number, (seed, parameters) in enumerate(starts)
+        }
+        try:
+            self._files, self._path = _file_system(self.location)
+            self._open(resume)
+        except (OSError, pyarrow.ArrowException) as error:
+            raise InputError(f"--out: cannot use {self.location} ({error}). Choose another.") from None
+
+    def _open(self, resume: bool) -> None:
+        found = self._files.get_file_info(FileSelector(self._path, allow_not_found=True))
+        names = {file.base_name for file in found if not file.base_name.startswith(".")}
+        if SWEEP in names and resume:
+            self._load()
+        elif SWEEP in names:
+            raise InputError(
+                f"{self.location} already holds a sweep. Continue it with --resume, or choose another --out."
+            )
+        elif names:
+            raise InputError(f"{self.location} is not empty, and holds no {SWEEP}. Choose another --out.")
+
+    def _load(self) -> None:
+        with self._files.open_input_stream(f"{self._path}/{SWEEP}") as file:
+            content = file.read()
+        try:
+            stored = json.loads(content)
+            if stored["format"] > FORMAT:
+                raise InputError(f"{self.location} is from a newer version of rllib-ntk. Upgrade rllib-ntk.")
+            if stored["fingerprint"] != self.fingerprint:
+                raise InputError(
+                    f"{self.location} holds a sweep whose file or experiment was different. "
+                    "Change it back, or choose another --out."
+                )
+            records = (TrialRecord(**trial) for trial in stored["trials"])
+            self.trials, self.rungs = dict(zip(self.trials, records, strict=True)), stored["rungs"]
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.location}/{SWEEP} is damaged ({error}). Choose another --out.") from None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps a second process from resuming a sweep that is still running."""
+        folder = folder_at(self.location)
+        folder.claim()
+        try:
+            yield
+        finally:
+            folder.release()
+
+    def ranking(self) -> list[dict[str, Any]]:
+        return ranking(list(self.trials.values()))
+
+    def save(self) -> None:
+        """All or nothing."""
+        content = {
+            "format": FORMAT,
+            "finished": all(trial.finished for trial in self.trials.values()),
+            "ranking": self.ranking(),
+            "trials": [asdict(trial) for trial in self.trials.values()],
+            "rungs": {steps: scores for steps, scores in self.rungs.items() if scores},
+            "fingerprint": self.fingerprint,
+        }
+        partial = f"{self._path}/.{SWEEP}.partial"
+        self._files.create_dir(self._path)
+        with self._files.open_output_stream(partial) as file:
+            file.write(json.dumps(content, indent=2, ensure_ascii=False).encode())
+        self._files.move(partial, f"{self._path}/{SWEEP}")
+
+    def clear_scratch(self) -> None:
+        with suppress(OSError):
+            self._files.delete_dir(f"{self._path}/{SCRATCH}")
+
+
+def _file_system(location: str) -> tuple[FileSystem, str]:
+    return FileSystem.from_uri(location) if "://" in location else (LocalFileSystem(), location)
+
+
+def _fingerprint(sweep: Sweep) -> str:
+    """Of what decides the trials' results. Where the files lie, and how many cores a trial has, may change."""
+    base = sweep.base
+    content = [
+        base.model_dump(mode="json", exclude={"folder", "constraints", "budgets"}, exclude_unset=True),
+        [entry.to_json() for entry in (*base.constraints, *base.budgets)],
+        sweep.settings(),
+        sweep.file.model_dump(mode="json", include={"seeds", "search", "scheduler"}),
+    ]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,89 @@
+"""The Tune actor of a sweep. It runs one Algorithm after another, as starting a process takes seconds."""
+
+import json
+import logging
+from typing import Any, ClassVar
+
+from ray import tune
+
+from rllib_ntk.experiment.sweep import Sweep
+from rllib_ntk.rllib.algorithm import ConstrainedPG
+from rllib_ntk.rllib.config import ConstrainedPGConfig
+from rllib_ntk.rllib.shipping import relocated
+
+
+class SweepTrial(tune.Trainable):
+    """Its config is {"start": {"folder", "seed", "parameters"}}. It goes on from whatever its run folder holds.
+
+    A run is finished inside `step`, never on the way out: Tune stops an actor in the same way whether its trial
+    is over or only paused, and may kill it after ten seconds.
+    """
+
+    sweep: ClassVar[Sweep]
+    location: ClassVar[str]
+
+    @classmethod
+    def of(cls, sweep: Sweep, location: str) -> type["SweepTrial"]:
+        return type("ConstrainedPGTrial", (cls,), {"sweep": sweep, "location": location})
+
+    @classmethod
+    def algorithm_config(cls, config: dict[str, Any]) -> ConstrainedPGConfig:
+        experiment = cls.sweep.experiment(config["start"]["parameters"], config["start"]["seed"])
+        if experiment.folder and not experiment.folder.is_dir():
+            experiment = relocated(experiment)
+        cpus = cls.sweep.file.cpus_per_trial
+        return ConstrainedPGConfig.from_experiment(experiment).resources(num_cpus_for_main_process=cpus)
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return ConstrainedPG.default_resource_request(cls.algorithm_config(config).to_dict())
+
+    def __repr__(self) -> str:
+        return self.trial_name  # what the dashboard calls the actor
+
+    def setup(self, config: dict[str, Any]) -> None:
+        logging.getLogger("ray").setLevel(logging.WARNING)  # or each of PBT's checkpoints is announced
+        # Not the config's folder: PBT hands a trial the config of the one it clones.
+        out = f"{self.location}/{self.trial_name}"
+        self.algorithm: ConstrainedPG = self.algorithm_config(config).run(out=out, resume=True).build_algo()
+        self.algorithm.finishes_itself = False
+        self._open, self._unsaved, self._stops_early = True, False, False
+        self._last_state: dict[str, Any] | None = None
+
+    def stop_early(self) -> None:
+        self._stops_early = True
+
+    def step(self) -> dict[str, Any]:
+        self._unsaved = False  # an update that fails half-way must not be saved
+        if self._stops_early or self.algorithm.done:
+            summary = self.algorithm.finish()
+            self.cleanup()
+            return {"done": True, "summary": json.dumps(summary), "score": 0.0}
+        result = self.algorithm.train()
+        self._unsaved = True
+        # No scheduler should take a complete run for one to stop or to replace.
+        steps = {} if self.algorithm.done else {"env_steps": result["env_steps"]}
+        return {"score": result["score"], **steps}
+
+    def hand_over(self) -> None:
+        """Let go of the run folder now: a paused trial may go on in another actor while this one lies idle."""
+        self._last_state = self.algorithm.get_state()
+        self.cleanup()
+
+    def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
+        return self._last_state or self.algorithm.get_state()
+
+    def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.algorithm.set_state(checkpoint)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        if self._unsaved:
+            self.algorithm.save_run()
+        if self._open:
+            self.algorithm.stop()
+        self._unsaved = self._open = False
