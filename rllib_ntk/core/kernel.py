@@ -11,6 +11,7 @@ interact: no batch statistics, no dropout. Weight vectors are flat, in the order
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +32,7 @@ _ELEMENTWISE = (
     nn.Softplus,
     nn.Identity,
 )
-_BLOCK_ROWS = 64
+_SYMMETRY_PAYS_FROM = 64  # rows and columns
 
 
 def trainable(network: nn.Module) -> list[nn.Parameter]:
@@ -117,34 +118,52 @@ class Tangent:
         return Tangent(change(self.values), factors)
 
 
+@torch.no_grad()
 def linearise(network: nn.Module, inputs: Tensor, scalar: Scalar) -> Tangent:
+    """One pass forward and one back, by hand: autograd takes twice the memory, and so more time."""
     layers = linear_stack(network)
     if layers is None:
         return linearise_general(network, inputs, scalar)
-    seen, produced = [], []
-    with torch.enable_grad():
-        hidden = inputs.detach()
-        for layer in layers:
-            if isinstance(layer, nn.Linear):
-                seen.append((hidden.detach(), layer.bias is not None))
-                hidden = layer(hidden)
-                produced.append(hidden)
-            else:
-                hidden = layer(hidden)
-        values = scalar(hidden)
-        gradients = torch.autograd.grad(values.sum(), produced)
-    return Tangent(
-        values.detach(), [Factor(a, d, bias) for (a, bias), d in zip(seen, gradients, strict=True)]
-    )
+    linear = [depth for depth, layer in enumerate(layers) if type(layer) is nn.Linear]
+    hidden, seen, pull_backs = inputs.detach(), [], []
+    pull_back: Callable[[Tensor], Tensor]
+    for depth, layer in enumerate(layers):
+        seen.append(hidden)
+        if type(layer) is nn.Linear:
+            hidden, pull_back = layer(hidden), partial(torch.mm, mat2=layer.weight)
+        elif type(layer) is nn.ReLU and depth - 1 in linear and depth + 1 in linear:
+            hidden, pull_back = hidden.relu_(), partial(_zero_where_off, output=hidden)
+        else:
+            hidden, pull_back = _with_pull_back(layer, hidden)
+        pull_backs.append(pull_back)
+    values, pull_back = _with_pull_back(scalar, hidden)
+    gradient, factors = torch.ones_like(values), []
+    for depth in reversed(range(linear[0], len(layers))):
+        gradient, pull_back = pull_back(gradient), pull_backs[depth]
+        if depth in linear:
+            factors.append(Factor(seen[depth], gradient, layers[depth].bias is not None))
+    return Tangent(values, factors[::-1])
+
+
+def _zero_where_off(gradient: Tensor, output: Tensor) -> Tensor:
+    """ReLU's backward pass, in place."""
+    return torch.ops.aten.threshold_backward.grad_input(gradient, output, 0, grad_input=gradient)
+
+
+@torch.enable_grad()
+def _with_pull_back(function: Scalar, inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """The function's value, and the map from a gradient in that value to the gradient in `inputs`."""
+    inputs = inputs.detach().requires_grad_()
+    outputs = function(inputs)
+    return outputs.detach(), lambda gradient: torch.autograd.grad(outputs, inputs, gradient)[0]
 
 
 def linearise_general(network: nn.Module, inputs: Tensor, scalar: Scalar) -> Tangent:
     """For any network: the Jacobian itself, held as a single factor."""
     with torch.no_grad():
         outputs = network(inputs)
-    with torch.enable_grad():
-        values = scalar(outputs.requires_grad_())
-        (slopes,) = torch.autograd.grad(values.sum(), outputs)
+    values, pull_back = _with_pull_back(scalar, outputs)
+    slopes = pull_back(torch.ones_like(values))
     weights = {name: weight.detach() for name, weight in network.named_parameters() if weight.requires_grad}
 
     def one_row(weights: dict[str, Tensor], state: Tensor, slope: Tensor) -> Tensor:
@@ -155,7 +174,7 @@ def linearise_general(network: nn.Module, inputs: Tensor, scalar: Scalar) -> Tan
         jacobian = torch.cat([row.reshape(len(inputs), -1) for row in rows.values()], dim=1)
     else:
         jacobian = outputs.new_zeros(0, sum(weight.numel() for weight in weights.values()))
-    return Tangent(values.detach(), [Factor(jacobian, jacobian.new_ones(len(inputs), 1), bias=False)])
+    return Tangent(values, [Factor(jacobian, jacobian.new_ones(len(inputs), 1), bias=False)])
 
 
 def linear_stack(network: nn.Module) -> list[nn.Module] | None:
@@ -186,14 +205,8 @@ def team_kernel(mine: Tangent, count: int, team: Team = SOLO) -> Tensor:
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:
-    """left rightᵀ. On a CPU, a large symmetric product is computed on one side of its diagonal only."""
-    count, width = left.shape
-    if left is not right or not left.is_cpu or count < 2 * _BLOCK_ROWS or width < 2 * _BLOCK_ROWS:
-        return left @ right.T
-    product = left.new_empty(count, count)
-    step = max(_BLOCK_ROWS, count // 8)
-    for start in range(0, count, step):
-        end = start + step
-        product[start:end, :end] = block = left[start:end] @ left[:end].T
-        product[:start, start:end] = block[:, :start].T
-    return product
+    """left rightᵀ. NumPy computes only half of a symmetric product, which torch cannot."""
+    if left is right and left.is_cpu and min(left.shape) >= _SYMMETRY_PAYS_FROM:
+        rows = left.numpy()
+        return torch.from_numpy(rows @ rows.T)
+    return left @ right.T
