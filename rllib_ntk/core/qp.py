@@ -23,7 +23,9 @@ def smallest_change(
     hessian = kernel / np.outer(norm, norm)
     np.fill_diagonal(hessian, 1 + ridge)
     linear = -shortfall / norm
-    size = max(np.where(equal, np.abs(linear), -linear).max(), 1e-200)
+    size = np.where(equal, np.abs(linear), -linear).max()
+    if size <= 0:
+        return np.zeros(count)
     lower = np.where(equal, -_UNBOUNDED, 0.0)
     solution, _, status, _ = daqp.solve(
         hessian,
