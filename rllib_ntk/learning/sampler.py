@@ -1,7 +1,7 @@
 """Step several environments side by side, with one pass of the policy for all of them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -10,9 +10,21 @@ from rllib_ntk.constraints.problem import Problem, Steps
 from rllib_ntk.errors import EnvironmentFault
 from rllib_ntk.learning.batch import Batch, Episode
 from rllib_ntk.learning.lane import Lane
-from rllib_ntk.policy.policy import Policy
 
 MAX_WAIT = 10_000  # steps that a request for whole episodes waits for one to end
+
+
+class Actor(Protocol):
+    """What is needed of a `Policy`, so that one without a network can be sampled without torch."""
+
+    @property
+    def head(self) -> Any:
+        """Has `to_env(actions)`."""
+
+    def decide(
+        self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None
+    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
+        """(actions, their cells, their log-probabilities), which conditions fired, and where the guard acted."""
 
 
 class Sampler:
@@ -23,7 +35,7 @@ class Sampler:
     """
 
     def __init__(
-        self, envs: Sequence[gymnasium.Env], problem: Problem, policy: Policy, seed: np.random.SeedSequence
+        self, envs: Sequence[gymnasium.Env], problem: Problem, policy: Actor, seed: np.random.SeedSequence
     ) -> None:
         self.problem, self.policy = problem, policy
         self.lanes = [Lane(env, problem) for env in envs]
@@ -131,15 +143,8 @@ class Sampler:
         lane, clock, rewards, terminated, truncated = np.array(trace.scalars, np.float64).T
         clock, terminated, truncated = clock.astype(int), terminated > 0, truncated > 0
         self.info_keys.update(map(str, set().union(*trace.infos)))
-        costs = self.problem.costs(
-            Steps(reached, self.policy.head.to_env(actions), rewards, terminated, truncated, trace.infos)
-        )
-        for row, column in np.argwhere(~np.isfinite(costs))[:1]:
-            episode = self.finished + 1 - sum(step >= row for step in trace.outcomes)
-            name = self.problem.limits[column].name
-            raise EnvironmentFault(
-                f"episode {episode}, step {clock[row] + 1}: the cost of {name!r} is {costs[row, column]}."
-            )
+        steps = Steps(reached, self.policy.head.to_env(actions), rewards, terminated, truncated, trace.infos)
+        costs = self._costs(steps, clock, trace)
         order = np.argsort(lane, kind="stable")
         last = (terminated | truncated)[order] | (np.diff(lane[order], append=-1) != 0)
         batch = Batch(
@@ -162,6 +167,27 @@ class Sampler:
         )
         self._tally(batch, order, lane.astype(int), trace.outcomes)
         return batch
+
+    def _costs(self, steps: Steps, clock: np.ndarray, trace: "_Trace") -> np.ndarray:
+        """All at once. Only if that fails, step by step, to say where."""
+        try:
+            return self._finite_costs(steps)
+        except EnvironmentFault:
+            for row in range(len(clock)):
+                try:
+                    self._finite_costs(Steps(*(field[row : row + 1] for field in steps)))
+                except EnvironmentFault as fault:
+                    episode = self.finished + 1 - sum(step >= row for step in trace.outcomes)
+                    raise EnvironmentFault(f"episode {episode}, step {clock[row] + 1}: {fault}") from None
+            raise
+
+    def _finite_costs(self, steps: Steps) -> np.ndarray:
+        costs = self.problem.costs(steps)
+        for row, column in np.argwhere(~np.isfinite(costs))[:1]:
+            raise EnvironmentFault(
+                f"the cost of {self.problem.limits[column].name!r} is {costs[row, column]}."
+            )
+        return costs
 
     def _tally(
         self, batch: Batch, order: np.ndarray, lane_of: np.ndarray, outcomes: dict[int, str | None]

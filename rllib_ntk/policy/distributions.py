@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from rllib_ntk.constraints.problem import Problem
-from rllib_ntk.policy.guard import GuardedLogProbabilities, Plan
+from rllib_ntk.policy.guard import Plan
+from rllib_ntk.policy.guard_gradient import guarded_log_probabilities
 
 INITIAL_STD = 0.6  # in half-widths of the action space
 MIN_STD = 1e-3
@@ -61,7 +62,7 @@ class Categorical(nn.Module):
         self, outputs: Tensor, actions: Tensor, cells: Tensor, plans: Plan | None
     ) -> tuple[Tensor, Tensor]:
         """The log-probabilities of `actions`, and the entropies."""
-        logp = outputs.log_softmax(1) if plans is None else GuardedLogProbabilities.apply(outputs, plans)
+        logp = outputs.log_softmax(1) if plans is None else guarded_log_probabilities(outputs, plans)
         return logp.gather(1, cells[:, None])[:, 0], -(logp.exp() * logp).sum(1)
 
 
@@ -152,7 +153,7 @@ class Gaussian(nn.Module):
         logp = -noise.square().sum(1) / 2 - log_volume
         if plans is not None:
             logits = self.cell_logits(outputs)
-            reweighting = GuardedLogProbabilities.apply(logits, plans) - logits
+            reweighting = guarded_log_probabilities(logits, plans) - logits
             logp = logp + reweighting.gather(1, cells[:, None])[:, 0].to(logp.dtype)
         return logp, (log_volume + len(self.log_std) / 2).expand(len(logp))
 

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from rllib_ntk.constraints.problem import Condition
-from rllib_ntk.core.lifting import lift, pull_back, witness_for
+from rllib_ntk.core.lifting import lift, witness_for
 
 LOGIT_RANGE = 80.0  # a lower logit is raised to this far below the top one, so that it can still be lifted
-NEVER = -1e4  # the log-probability of a masked cell; finite, so that 0 · log 0 is 0
 
 
 class Plan(NamedTuple):
@@ -109,18 +106,3 @@ def guarded(logits: np.ndarray, plans: Plan) -> Guarded:
     """Guard float64 cell logits [n, cells]. Where every bound holds already this is their softmax."""
     p, tight = lift(masked_softmax(logits, plans.allowed), plans.sets, plans.targets, plans.witness)
     return Guarded(p, tight, tight.any(1) | ~plans.allowed[np.arange(len(p)), logits.argmax(1)])
-
-
-class GuardedLogProbabilities(torch.autograd.Function):
-    """log of `guarded`, differentiable in the logits: the guard is part of the policy that the loss sees."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, plans: Plan) -> Tensor:
-        p, tight, _ = guarded(logits.detach().cpu().numpy().astype(np.float64), plans)
-        ctx.p, ctx.tight_sets = p, plans.sets * tight[:, :, None]
-        return torch.from_numpy(np.log(p, out=np.full_like(p, NEVER), where=p > 0)).to(logits)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        pulled = pull_back(gradient.cpu().numpy() * (ctx.p > 0), ctx.p, ctx.tight_sets)
-        return torch.from_numpy(pulled).to(gradient), None

@@ -14,7 +14,7 @@ from ray.util import log_once
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.learning.trainer import build_policy
-from rllib_ntk.policy.guard import NEVER
+from rllib_ntk.policy.guard_gradient import NEVER
 
 # Every RLModule builds this deprecated class itself, and then warns the user about it once.
 log_once("RLModule(config=[RLModuleConfig object])")
@@ -34,6 +34,12 @@ class ConstrainedModule(TorchRLModule):
         self.action_dist_cls = (
             TorchDiagGaussian if self.policy.problem.actions.continuous else TorchCategorical
         )
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+        return self.policy.weights()  # RLlib's own would round the input scaling to float32
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        self.policy.load_weights(state)
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         policy, observations = self.policy, batch[Columns.OBS]

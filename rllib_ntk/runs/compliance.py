@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from rllib_ntk.constraints.problem import Condition
-from rllib_ntk.learning.regions import states_in
+from rllib_ntk.constraints.sampling import states_in
+from rllib_ntk.learning.batch import Batch
 from rllib_ntk.learning.teacher import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
 
@@ -22,6 +23,9 @@ class Compliance:
         count = len(self.problem.conditions)
         self.states, self.conflicts, self.network, self.guarded, self.broken = np.zeros((5, count), int)
         self.worst: list[dict[str, Any] | None] = [None] * count
+
+    def watch(self, batch: Batch) -> None:
+        self.add(batch.observations[batch.fired.any(1)])
 
     def add(self, states: np.ndarray) -> None:
         rows = max(1, _NUMBERS_AT_ONCE // self.problem.cells.count)

@@ -12,7 +12,6 @@ from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.learning.seeds import stream
 from rllib_ntk.policy.policy import Policy
-from rllib_ntk.policy.storage import POLICY_FILE, load_policy
 from rllib_ntk.runs.compliance import Compliance
 from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.playing import LONGEST, Player
@@ -30,11 +29,9 @@ def evaluate_run(
     """
     run = RunFolder(folder)
     experiment, summary = run.experiment(), run.summary()
-    experiment.problem()  # finds the user's code, which the policy may need in order to load
-    policy = load_policy(run.require(POLICY_FILE), allow_code=True)
     if episodes is None:
         episodes = max(EPISODES, (summary.get("judged") or {}).get("episodes", 0))
-    return evaluate(experiment, policy, episodes, guard, seed, summary)
+    return evaluate(experiment, run.policy(), episodes, guard, seed, summary)
 
 
 def evaluate(
@@ -61,7 +58,7 @@ def evaluate(
     longest = max(LONGEST, 4 * summary["env_steps"] // summary["episodes"] if summary.get("episodes") else 0)
     with closing(Player(experiment, problem, episodes)) as player:
         played = player.play(
-            policy, episodes, stream(seed, "evaluating"), guard, longest=longest, watch=compliance.add
+            policy, episodes, stream(seed, "evaluating"), guard, longest=longest, watch=compliance.watch
         )
     sizes = {entry["name"]: entry.get("cost_size") for entry in summary.get("verdicts", ())}
     verdicts = [

@@ -10,9 +10,8 @@ import numpy as np
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.learning.batch import Episode
-from rllib_ntk.learning.sampler import Sampler
-from rllib_ntk.policy.policy import Policy
+from rllib_ntk.learning.batch import Batch, Episode
+from rllib_ntk.learning.sampler import Actor, Sampler
 
 MAX_LANES, EPISODES_PER_LANE = 64, 8
 CHUNK_STEPS, CHUNK_NUMBERS = 16_384, 4_000_000
@@ -64,29 +63,31 @@ class Played:
 class Player:
     """Environments for about `episodes` at a time. `problem` has the budgets, which a loaded policy lacks."""
 
-    def __init__(self, experiment: Experiment, problem: Problem, episodes: int) -> None:
+    def __init__(
+        self, experiment: Experiment, problem: Problem, episodes: int, chunk: int = CHUNK_STEPS
+    ) -> None:
         self.problem = problem
-        self.chunk = max(1, min(CHUNK_STEPS, CHUNK_NUMBERS // problem.observations.size))
+        self.chunk = max(1, min(chunk, CHUNK_NUMBERS // problem.observations.size))
         # Whoever sets envs_per_runner may have a simulator that allows no more copies.
         most = min(experiment.resources.envs_per_runner or MAX_LANES, MAX_LANES, self.chunk)
         self.envs = [experiment.make_env() for _ in range(min(most, -(-episodes // EPISODES_PER_LANE)))]
 
     def play(
         self,
-        policy: Policy,
+        policy: Actor,
         episodes: int,
         seed: np.random.SeedSequence,
         guard: bool | None = None,
         steps: float = inf,
         longest: int = LONGEST,
-        watch: Callable[[np.ndarray], None] | None = None,
+        watch: Callable[[Batch], bool | None] | None = None,
     ) -> Played:
-        """`steps` and `longest` are as in `Sampler.play`. `watch` is shown the states where a rule or region fired."""
+        """`steps` and `longest` are as in `Sampler.play`. `watch` is shown each batch, and may return True to stop."""
         sampler, played = Sampler(self.envs, self.problem, policy, seed), Played()
         for batch in sampler.play(episodes, steps, longest, self.chunk, guard):
             played += Played(batch.episodes, 0, int(batch.acted.sum()), frozenset(batch.info_keys))
-            if watch:
-                watch(batch.observations[batch.fired.any(1)])
+            if watch and watch(batch):
+                break
         means = np.array([False, *(limit.over == "mean" for limit in self.problem.limits)])
         for lane in sampler.lanes:
             if lane.running:

@@ -1,7 +1,7 @@
 """One verdict for each constraint and budget: a word, a sentence, and the figures behind them."""
 
 from collections.abc import Iterable, Sequence
-from math import floor, isfinite
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from rllib_ntk.learning.teacher import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.runs.compliance import TOLERANCE, Compliance, box_figures
 from rllib_ntk.runs.confidence import ERROR_RATE, cost_bounds, rate_bound
+from rllib_ntk.runs.phrases import counted, percent
 from rllib_ntk.runs.playing import Played
 
 Verdict = dict[str, Any]
@@ -176,12 +177,3 @@ def _decide(limit: Limit, costs: np.ndarray, low: float, high: float, error: flo
         "too few episodes",
         f"the bounds at {confidence}, {low:.4g} and {high:.4g}, lie on both sides of it",
     )
-
-
-def percent(share: float) -> str:
-    """Rounded down, so that 100% means all."""
-    return f"{floor(share * 1000 + 1e-9) / 10:g}%"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
