@@ -13,14 +13,15 @@ from rllib_ntk.learning.batch import Batch
 
 
 class Experience(NamedTuple):
-    """Per step. The critics' fields are empty where the loss has no critic."""
+    """Per step. Fields that the loss has no use for have no columns."""
 
     inputs: Tensor
     actions: Tensor
     cells: Tensor
     logp: Tensor
     advantages: Tensor
-    kept: Tensor  # [n, conditions]: which are taught here
+    lesson_inputs: Tensor  # other states, for the penalty loss
+    lesson_kept: Tensor  # [n, conditions]: which are taught there
     critic_inputs: Tensor
     targets: Tensor  # [n, signals], standardised
     at_stake: Tensor  # [n, signals] of 0 and 1
@@ -54,7 +55,8 @@ def advantages_and_targets(
     targets = advantages + values
     advantages[:, 1:] *= ~batch.settled
     # A budget that discounts faster than the reward cares that much less about late steps.
-    return advantages * (gammas / np.maximum(gammas, gammas[0] or 1e-9)) ** batch.clock[:, None], targets
+    advantages[:, 1:] *= (gammas[1:] / np.maximum(gammas[1:], gammas[0])) ** batch.clock[:, None]
+    return advantages, targets
 
 
 def policy_losses(logp: Tensor, entropy: Tensor, steps: Experience, settings: Settings) -> Tensor:

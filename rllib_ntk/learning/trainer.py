@@ -20,6 +20,7 @@ from rllib_ntk.learning.critics import Critics
 from rllib_ntk.learning.enforcement import Enforcement
 from rllib_ntk.learning.experience import Experience, advantages_and_targets, critic_losses, policy_losses
 from rllib_ntk.learning.lagrangian import Lagrangian
+from rllib_ntk.learning.lessons import lessons
 from rllib_ntk.learning.optimiser import Optimiser
 from rllib_ntk.learning.scaling import InputStatistics, expected_spread
 from rllib_ntk.learning.schedule import minibatch_size
@@ -83,9 +84,7 @@ class Trainer:
         plans = self.policy.guard.plans(batch.fired) if self.problem.conditions else None
         kept = batch.fired if plans is None else plans.kept
         before = flat_weights(self.policy.network.mlp)
-        losses = self._descend(
-            self._experience(batch, kept), plans if self.settings.guard else None, batch, kept
-        )
+        losses = self._descend(self._experience(batch), plans if self.settings.guard else None, batch, kept)
         if not all(optimiser.flat.isfinite().all() for optimiser in self.optimisers.values()):
             self.policy.load_weights(fallback)
             raise InputError(
@@ -93,11 +92,18 @@ class Trainer:
             )
         step_kept = self.enforcement.restore(before, batch.observations, kept, self.rng)
         if not step_kept:
-            self.policy.load_weights(fallback)
+            self._undo(fallback)
         conflicts = int((batch.fired != kept).any(1).sum())
         return self._figures(
             step_kept=step_kept, guard_rate=float(batch.acted.mean()), conflicts=conflicts, **losses
         )
+
+    def _undo(self, weights: dict[str, np.ndarray]) -> None:
+        """The old weights bring their input scaling back, and the critics read the same inputs."""
+        if self.critics:
+            mean, scale = (self.policy.tensor(weights[f"network.encoder.{key}"]) for key in ("mean", "scale"))
+            self.policy.network.encoder.rescale(mean, scale, [self.critics.first_layer()])
+        self.policy.load_weights(weights)
 
     @property
     def _scales_inputs(self) -> bool:
@@ -129,7 +135,7 @@ class Trainer:
         )
 
     @torch.no_grad()
-    def _experience(self, batch: Batch, kept: np.ndarray) -> Experience:
+    def _experience(self, batch: Batch) -> Experience:
         tensor, count = self.policy.tensor, len(batch)
         inputs = self.policy.network.encoder(tensor(np.concatenate([batch.observations, batch.reached])))
         critic_inputs, values = inputs[:, :0], np.zeros((len(inputs), batch.signals.shape[1]))
@@ -148,9 +154,9 @@ class Trainer:
         combined = self.lagrangian.combine(advantages)
         if self.settings.loss != "a2c":
             episodes = np.cumsum(batch.last) - batch.last
-            combined = standardised(
-                combined, episodes if self.settings.loss == "reinforce" else np.zeros_like(episodes)
-            )
+            # Episode by episode is the paper's way. It erases what tells a good episode from a bad one.
+            apart = self.enforcement.paper and self.settings.loss == "reinforce"
+            combined = standardised(combined, episodes if apart else np.zeros_like(episodes))
         targets = self.critics.standardise(tensor(returns)).float() if self.critics else inputs[:count, :0]
         return Experience(
             inputs[:count],
@@ -158,11 +164,19 @@ class Trainer:
             tensor(batch.cells),
             tensor(batch.logp).to(inputs.dtype),
             tensor(combined).to(inputs.dtype),
-            tensor(kept),
+            *self._lessons(batch),
             critic_inputs[:count],
             targets,
             tensor(np.column_stack([np.ones(count, bool), ~batch.settled])).float(),
         )
+
+    def _lessons(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if not (self.settings.penalty and self.problem.conditions):
+            return (self.policy.tensor(batch.fired[:, :0]),) * 2
+        states, kept = lessons(
+            self.enforcement.teacher, batch.observations, self.enforcement.memory, self.rng
+        )
+        return self.policy.network.encoder(self.policy.tensor(states)), self.policy.tensor(kept)
 
     def _critic_inputs(self, inputs: Tensor, batch: Batch) -> Tensor:
         """A cost's sum ends at the time limit, so with budgets the critics are told the time."""
@@ -217,8 +231,8 @@ class Trainer:
         self._entropy = entropy.detach().sum()
         loss = policy_losses(logp, entropy, steps, self.settings).sum()
         if self.settings.penalty and self.problem.conditions:
-            shortfalls = self.enforcement.teacher.misses(outputs).relu() * steps.kept
-            loss = loss + self.settings.penalty * shortfalls.sum()
+            misses = self.enforcement.teacher.misses(self.policy.network.mlp(steps.lesson_inputs))
+            loss = loss.add((misses.relu() * steps.lesson_kept).sum(), alpha=self.settings.penalty)
         return loss
 
     def _policy_gradient(self, steps: Experience, plans: Plan | None, members: int) -> Tensor:

@@ -39,10 +39,8 @@ def read_stored(path: Path, newest_format: int) -> tuple[dict, dict]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()["rllib_ntk"])
-            stored_format, arrays = (
-                description["format"],
-                {name: file.get_tensor(name) for name in file.keys()},
-            )
+            stored_format, names = description["format"], file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedFile(
             f"{path} is truncated or damaged ({error}). Copy it again from where it was made."
