@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
@@ -191,14 +190,10 @@ class ConstrainedPG(Algorithm):
         return result
 
     def get_weights(self, policies: Any = None) -> dict[str, Any]:
-        return {DEFAULT_MODULE_ID: deepcopy(self.get_module().get_state())}
+        return {DEFAULT_MODULE_ID: self.policy.weights()}
 
     def set_weights(self, weights: dict[str, Any]) -> None:
-        def load() -> None:
-            self.get_module().set_state(weights[DEFAULT_MODULE_ID])
-            self.workers.load_weights(self.policy.weights())
-
-        self._recovering(load)
+        self._recovering(lambda: self.workers.load_weights(weights[DEFAULT_MODULE_ID]))
         self.run.summary = None
 
     @contextmanager

@@ -1,8 +1,10 @@
 """The Learner: it takes the gradient steps and computes the kernel, on its own device."""
 
 import socket
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,9 +63,11 @@ class ConstrainedLearner(TorchLearner):
     def _make_modules_ddp_if_necessary(self) -> None:
         """The trainer sums gradients itself: DDP would average uneven shares, and hang on an empty one."""
 
-    def open_team(self) -> tuple[str, int]:
+    def open_team(self) -> Path | tuple[str, int]:
         """Open the place where the learners meet, on this node's address in the cluster and no other."""
         host = ray.util.get_node_ip_address()
+        if host.startswith("127.") or host == "::1":  # one machine; a TCP store would ask DNS for its name
+            return Path(ray._private.worker._global_node.get_session_dir_path(), f"team-{uuid.uuid4().hex}")
         listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         port = listener.getsockname()[1]
         self._store = dist.TCPStore(
@@ -71,16 +75,17 @@ class ConstrainedLearner(TorchLearner):
         )
         return host, port
 
-    def join_team(self, address: tuple[str, int]) -> None:
+    def join_team(self, address: Path | tuple[str, int]) -> None:
         team, own_gpu = self.trainer.team, self.config.num_gpus_per_learner >= 1
+        store: dist.Store
+        if isinstance(address, Path):
+            store = dist.FileStore(str(address), team.size)
+        else:
+            store = dist.TCPStore(*address) if team.rank else self._store
         if own_gpu:
             torch.cuda.set_device(self.device)
-        dist.init_process_group(
-            "nccl" if own_gpu else "gloo",  # NCCL refuses learners that share a GPU
-            store=dist.TCPStore(*address) if team.rank else self._store,
-            rank=team.rank,
-            world_size=team.size,
-        )
+        backend = "nccl" if own_gpu else "gloo"  # NCCL refuses learners that share a GPU
+        dist.init_process_group(backend, store=store, rank=team.rank, world_size=team.size)
 
     def start(self, start_states: np.ndarray) -> Update:
         with without_tf32():

@@ -1,7 +1,6 @@
 """A run's EnvRunners, local or remote. One that dies is restarted and asked again."""
 
 import logging
-from contextlib import nullcontext
 from typing import Any
 from unittest import mock
 
@@ -21,8 +20,9 @@ class RunnerPool:
     """The group's own `foreach_env_runner` is not used: it restarts a runner that raises, and drops its answer."""
 
     def __init__(self, config: Any) -> None:
-        # The group puts its config in the object store for remote runners, which would start Ray even for none.
-        with nullcontext() if config.num_env_runners else mock.patch.object(ray, "put"):
+        # The group would put its config in the object store. That starts Ray even for no remote runners,
+        # and makes Ray print an error about restarting them.
+        with mock.patch.object(ray, "put", lambda value: value):
             self.group = EnvRunnerGroup(config=config, local_env_runner=True)
         self.local = self.group.local_env_runner
         self.actors = dict(self.group._worker_manager.actors())
