@@ -65,13 +65,13 @@ class Settings(BaseModel):
     """`sgd` takes plain steps on the summed loss, as in the paper. The others clip the mean loss's gradient."""
     lr: Positive | None = None
     """The policy's learning rate."""
-    critic_lr: Positive = 2e-3
+    critic_lr: Positive = 1.5e-3
     """The critics' learning rate."""
     gamma: Share = 0.99
     """The reward's discount."""
     gae_lambda: Share = 0.95
     """PPO's bias-variance trade-off."""
-    clip: Positive = 0.2
+    clip: Positive = 0.15
     """PPO's clip range."""
     entropy: NonNegative | None = None
     """The weight of the entropy bonus."""
@@ -111,13 +111,13 @@ class Settings(BaseModel):
         paper, ppo = self.enforce == "fictitious_returns", self.loss == "ppo"
         plain = paper or self.optimizer == "sgd"
         defaults: dict[str, Any] = {
-            "hidden": [5000] if paper else [64, 64],
+            "hidden": [5000] if paper else [256],
             "scale_inputs": not paper,
             "initialisation": "pytorch" if paper else "uniform_policy",
             "optimizer": "sgd" if paper else "adam",
-            "lr": 1e-4 if plain else 1e-3,
+            "lr": 1e-4 if plain else 8e-4,
             "entropy": 0.01 if ppo and not plain else 0.0,
-            "epochs": 10 if ppo and not plain else 1,
+            "epochs": 6 if ppo and not plain else 1,
             "penalty": 0.0,
         }
         return self.model_copy(

@@ -1,8 +1,8 @@
 """What an EnvRunner sends back: steps for the Learner, and finished episodes for the record."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,21 +32,26 @@ class Batch:
     reached: np.ndarray  # [stretches, features]: the observation after each last step
     fired: np.ndarray  # [n, conditions]
     acted: np.ndarray  # the guard changed the distribution
-    episodes: list[Episode]
-    unfinished: list[Episode]  # the episodes that go on, as far as they have come
-    info_keys: list[str]  # those seen so far
+    episodes: list[Episode] = field(default_factory=list)
+    unfinished: list[Episode] = field(default_factory=list)  # those that go on, as far as they have come
+    info_keys: list[str] = field(default_factory=list)  # those seen so far
 
     def __len__(self) -> int:
         return len(self.logp)
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
         starts = np.cumsum([0, *map(len, batches)]).tolist()
-        arrays = [field.name for field in fields(Batch) if field.type is np.ndarray]
         return Batch(
-            **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in arrays},
+            **{
+                name: np.concatenate([getattr(batch, name) for batch in batches])
+                for name in batches[0].arrays()
+            },
             episodes=[
                 episode._replace(ended_at=start + episode.ended_at)
                 for start, batch in zip(starts, batches, strict=False)

@@ -13,7 +13,7 @@ from rllib_ntk.learning.batch import Batch
 
 
 class Experience(NamedTuple):
-    """Per step. Fields that the loss has no use for have no columns."""
+    """Per step. Without a penalty loss the lessons have no columns."""
 
     inputs: Tensor
     actions: Tensor
@@ -22,9 +22,6 @@ class Experience(NamedTuple):
     advantages: Tensor
     lesson_inputs: Tensor  # other states, for the penalty loss
     lesson_kept: Tensor  # [n, conditions]: which are taught there
-    critic_inputs: Tensor
-    targets: Tensor  # [n, signals], standardised
-    at_stake: Tensor  # [n, signals] of 0 and 1
 
     def rows(self, index: Tensor | slice) -> "Experience":
         return Experience(*(field[index] for field in self))
@@ -44,14 +41,16 @@ def advantages_and_targets(
         [batch.terminated, (batch.terminated | batch.truncated)[:, None] | exits | batch.settled]
     )
     discounts = gammas * ~ends
+    # A step helps a mean only if it costs less than the limit; otherwise ending early would always look cheap.
+    signals = batch.signals - [0, *(limit.limit if limit.over == "mean" else 0 for limit in problem.limits)]
     if settings.loss == "ppo":
         next_values = np.roll(values, -1, axis=0)
         next_values[batch.last] = reached_values
         advantages = generalised_advantages(
-            batch.signals, values, next_values, discounts, batch.last, settings.gae_lambda
+            signals, values, next_values, discounts, batch.last, settings.gae_lambda
         )
     else:
-        advantages = discounted_sums(batch.signals, discounts * ~batch.last[:, None]) - values
+        advantages = discounted_sums(signals, discounts * ~batch.last[:, None]) - values
     targets = advantages + values
     advantages[:, 1:] *= ~batch.settled
     # A budget that discounts faster than the reward cares that much less about late steps.
@@ -68,7 +67,3 @@ def policy_losses(logp: Tensor, entropy: Tensor, steps: Experience, settings: Se
     else:
         gain = logp * steps.advantages
     return -(gain.add(entropy, alpha=settings.entropy) if settings.entropy else gain)
-
-
-def critic_losses(predicted: Tensor, steps: Experience) -> Tensor:
-    return (predicted - steps.targets).square() * steps.at_stake

@@ -161,8 +161,6 @@ class Sampler:
             reached=reached[order[last]],
             fired=fired[order],
             acted=acted[order],
-            episodes=[],
-            unfinished=[],
             info_keys=sorted(self.info_keys),
         )
         self._tally(batch, order, lane.astype(int), trace.outcomes)

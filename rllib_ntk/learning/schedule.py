@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rllib_ntk.experiment.settings import Settings
 
-ENVS = 8
+ENVS = 16
 FIRST_BATCH, FIRST_BATCH_WITH_BUDGETS, LARGEST_BATCH = 512, 2048, 8192
 GROWTH = 1 / 50  # of the steps so far
 MINIBATCHES = 4

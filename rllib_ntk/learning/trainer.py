@@ -18,12 +18,13 @@ from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.learning.batch import Batch
 from rllib_ntk.learning.critics import Critics
 from rllib_ntk.learning.enforcement import Enforcement
-from rllib_ntk.learning.experience import Experience, advantages_and_targets, critic_losses, policy_losses
+from rllib_ntk.learning.experience import Experience, advantages_and_targets, policy_losses
 from rllib_ntk.learning.lagrangian import Lagrangian
 from rllib_ntk.learning.lessons import lessons
 from rllib_ntk.learning.optimiser import Optimiser
 from rllib_ntk.learning.scaling import InputStatistics, expected_spread
 from rllib_ntk.learning.schedule import minibatch_size
+from rllib_ntk.learning.valuation import Valuation
 from rllib_ntk.policy.distributions import Gaussian
 from rllib_ntk.policy.guard import Plan
 from rllib_ntk.policy.network import Architecture
@@ -52,19 +53,17 @@ class Trainer:
         self.lagrangian = Lagrangian(self.problem, settings)
         self.enforcement = Enforcement(policy, settings, team)
         self.optimisers = {"policy": Optimiser(policy, settings.optimizer, settings.lr)}
-        self.critics: Critics | None = None
-        self.longest_episode = 1
-        self.loss: Callable[[Tensor, Experience, Plan | None], Tensor] = (
-            self.policy_loss
-        )  # a Learner may wrap it
-        self._entropy = torch.zeros(())
+        self.valuation: Valuation | None = None
         if settings.loss != "reinforce":
-            encoder, budgets = policy.network.encoder, len(self.problem.limits)
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(int(self.rng.integers(2**31)))
-                self.critics = Critics(encoder.size + bool(budgets), settings.critic_hidden, 1 + budgets)
-            self.critics.to(encoder.mean.device)
-            self.optimisers["critics"] = Optimiser(self.critics, "adam", settings.critic_lr)
+            self.valuation = Valuation(policy, settings, int(self.rng.integers(2**31)), team)
+            self.optimisers["critics"] = self.valuation.optimiser
+        # A Learner replaces this by its own method, which subclasses can extend.
+        self.loss: Callable[[Tensor, Experience, Plan | None], Tensor] = self.policy_loss
+        self._entropy = torch.zeros(())
+
+    @property
+    def critics(self) -> Critics | None:
+        return self.valuation.critics if self.valuation else None
 
     def start(self, starts: np.ndarray) -> dict[str, Any]:
         """Update 0, before the first episode. `starts` are observations from resets."""
@@ -84,7 +83,9 @@ class Trainer:
         plans = self.policy.guard.plans(batch.fired) if self.problem.conditions else None
         kept = batch.fired if plans is None else plans.kept
         before = flat_weights(self.policy.network.mlp)
-        losses = self._descend(self._experience(batch), plans if self.settings.guard else None, batch, kept)
+        advantages, critic_loss = self._advantages(batch)
+        experience = self._experience(batch, advantages)
+        entropy = self._descend(experience, plans if self.settings.guard else None, batch, kept)
         if not all(optimiser.flat.isfinite().all() for optimiser in self.optimisers.values()):
             self.policy.load_weights(fallback)
             raise InputError(
@@ -95,7 +96,11 @@ class Trainer:
             self._undo(fallback)
         conflicts = int((batch.fired != kept).any(1).sum())
         return self._figures(
-            step_kept=step_kept, guard_rate=float(batch.acted.mean()), conflicts=conflicts, **losses
+            step_kept=step_kept,
+            guard_rate=float(batch.acted.mean()),
+            conflicts=conflicts,
+            entropy=entropy,
+            critic_loss=critic_loss,
         )
 
     def _undo(self, weights: dict[str, np.ndarray]) -> None:
@@ -134,40 +139,28 @@ class Trainer:
             keep,
         )
 
-    @torch.no_grad()
-    def _experience(self, batch: Batch) -> Experience:
-        tensor, count = self.policy.tensor, len(batch)
-        inputs = self.policy.network.encoder(tensor(np.concatenate([batch.observations, batch.reached])))
-        critic_inputs, values = inputs[:, :0], np.zeros((len(inputs), batch.signals.shape[1]))
-        if self.critics:
-            critic_inputs = self._critic_inputs(inputs, batch)
-            values = (
-                self.team.gather(
-                    self.critics.values(critic_inputs[self.team.share(len(inputs))]), len(inputs)
-                )
-                .cpu()
-                .numpy()
+    def _advantages(self, batch: Batch) -> tuple[np.ndarray, float]:
+        """The Lagrangian's advantages, and the critics' loss."""
+        if self.valuation:
+            advantages, loss = self.valuation.learn(batch, self.rng)
+        else:
+            nothing, loss = np.zeros_like(batch.signals), 0.0
+            advantages, _ = advantages_and_targets(
+                batch, nothing, nothing[batch.last], self.problem, self.settings
             )
-        advantages, returns = advantages_and_targets(
-            batch, values[:count], values[count:], self.problem, self.settings
-        )
         combined = self.lagrangian.combine(advantages)
-        if self.settings.loss != "a2c":
-            episodes = np.cumsum(batch.last) - batch.last
-            # Episode by episode is the paper's way. It erases what tells a good episode from a bad one.
-            apart = self.enforcement.paper and self.settings.loss == "reinforce"
-            combined = standardised(combined, episodes if apart else np.zeros_like(episodes))
-        targets = self.critics.standardise(tensor(returns)).float() if self.critics else inputs[:count, :0]
+        if self.settings.loss == "a2c":
+            return combined, loss
+        # Episode by episode is the paper's way. It erases what tells a good episode from a bad one.
+        apart = self.enforcement.paper and self.settings.loss == "reinforce"
+        return standardised(combined, (np.cumsum(batch.last) - batch.last) * apart), loss
+
+    def _experience(self, batch: Batch, advantages: np.ndarray) -> Experience:
+        tensor = self.policy.tensor
+        inputs = self.policy.network.encoder(tensor(batch.observations))
+        logp, weights = tensor(batch.logp).to(inputs.dtype), tensor(advantages).to(inputs.dtype)
         return Experience(
-            inputs[:count],
-            tensor(batch.actions),
-            tensor(batch.cells),
-            tensor(batch.logp).to(inputs.dtype),
-            tensor(combined).to(inputs.dtype),
-            *self._lessons(batch),
-            critic_inputs[:count],
-            targets,
-            tensor(np.column_stack([np.ones(count, bool), ~batch.settled])).float(),
+            inputs, tensor(batch.actions), tensor(batch.cells), logp, weights, *self._lessons(batch)
         )
 
     def _lessons(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -178,45 +171,32 @@ class Trainer:
         )
         return self.policy.network.encoder(self.policy.tensor(states)), self.policy.tensor(kept)
 
-    def _critic_inputs(self, inputs: Tensor, batch: Batch) -> Tensor:
-        """A cost's sum ends at the time limit, so with budgets the critics are told the time."""
-        if not self.problem.limits:
-            return inputs.float()
-        clock = np.append(batch.clock, batch.clock[batch.last] + 1)
-        self.longest_episode = max(self.longest_episode, int(clock.max()))
-        return torch.column_stack([inputs, self.policy.tensor(2 * clock / self.longest_episode - 1)]).float()
-
-    def _descend(
-        self, experience: Experience, plans: Plan | None, batch: Batch, kept: np.ndarray
-    ) -> dict[str, float]:
-        count = len(batch)
+    def _descend(self, experience: Experience, plans: Plan | None, batch: Batch, kept: np.ndarray) -> float:
+        """The policy's gradient steps. Returns its mean entropy in the last pass."""
+        count, optimiser = len(batch), self.optimisers["policy"]
         size = minibatch_size(self.settings, count)
+        shuffles = size < count and self.settings.loss == "ppo"
         for _ in range(self.settings.epochs or 1):
-            order = (
-                self.rng.permutation(count)
-                if size < count and self.settings.loss == "ppo"
-                else np.arange(count)
-            )
-            shuffled, totals = (
-                experience.rows(self.policy.tensor(order)),
-                torch.zeros(2, device=experience.logp.device),
-            )
+            order = self.rng.permutation(count) if shuffles else np.arange(count)
+            shuffled, entropy = experience.rows(self.policy.tensor(order)), experience.logp.new_zeros(())
             for start in range(0, count, size):
                 members = order[start : start + size]
                 share = self.team.share(len(members))
                 steps = shuffled.rows(slice(start + share.start, start + share.stop))
-                totals[0] += self._policy_gradient(steps, plans and plans.rows(members[share]), len(members))
+                loss = self.loss(
+                    self.policy.network.mlp(steps.inputs), steps, plans and plans.rows(members[share])
+                )
+                optimiser.differentiate(
+                    loss if self.settings.optimizer == "sgd" else loss / len(members), self.team
+                )
+                entropy += self._entropy
                 if self.enforcement.paper:
-                    gradient = self.optimisers["policy"].gradient[: self._network_size]
-                    gradient -= self.enforcement.fictitious_gradient(
-                        -gradient, batch.observations[members], kept[members], self.rng
-                    )
-                self.optimisers["policy"].step()
+                    descent, states = optimiser.gradient[: self._network_size], batch.observations[members]
+                    descent -= self.enforcement.fictitious_gradient(-descent, states, kept[members], self.rng)
+                optimiser.step()
                 if isinstance(self.policy.head, Gaussian):
                     self.policy.head.keep_in_range()
-                if self.critics:
-                    totals[1] += self._critic_step(self.critics, steps, len(members))
-        return dict(zip(("entropy", "critic_loss"), (self.team.sum(totals) / count).tolist(), strict=True))
+        return self.team.sum(entropy).item() / count
 
     @property
     def _network_size(self) -> int:
@@ -230,23 +210,12 @@ class Trainer:
         logp, entropy = self.policy.head.assess(outputs, steps.actions, steps.cells, plans)
         self._entropy = entropy.detach().sum()
         loss = policy_losses(logp, entropy, steps, self.settings).sum()
+        if isinstance(self.policy.head, Gaussian):
+            loss = loss + self.policy.head.overreach(outputs)
         if self.settings.penalty and self.problem.conditions:
             misses = self.enforcement.teacher.misses(self.policy.network.mlp(steps.lesson_inputs))
             loss = loss.add((misses.relu() * steps.lesson_kept).sum(), alpha=self.settings.penalty)
         return loss
-
-    def _policy_gradient(self, steps: Experience, plans: Plan | None, members: int) -> Tensor:
-        loss = self.loss(self.policy.network.mlp(steps.inputs), steps, plans)
-        self.optimisers["policy"].differentiate(
-            loss if self.settings.optimizer == "sgd" else loss / members, self.team
-        )
-        return self._entropy
-
-    def _critic_step(self, critics: Critics, steps: Experience, members: int) -> Tensor:
-        loss = critic_losses(critics(steps.critic_inputs), steps).sum()
-        self.optimisers["critics"].differentiate(loss / members, self.team)
-        self.optimisers["critics"].step()
-        return loss.detach()
 
     def _figures(self, **figures: float) -> dict[str, Any]:
         margins = self.policy.point_margins()
@@ -261,12 +230,10 @@ class Trainer:
 
     def state(self) -> dict[str, Any]:
         """Nested dicts of arrays and plain values, without any hyperparameter."""
-        critics = self.critics.state_dict() if self.critics else {}
         return {
             "policy": self.policy.weights(),
-            "critics": {name: value.cpu().numpy().copy() for name, value in critics.items()},
+            **(self.valuation.state() if self.valuation else {"critics": {}}),
             "rng": self.rng.bit_generator.state,
-            "longest_episode": self.longest_episode,
             "optimisers": {name: optimiser.state() for name, optimiser in self.optimisers.items()},
             "statistics": self.statistics.state(),
             "lagrangian": self.lagrangian.state(),
@@ -276,14 +243,12 @@ class Trainer:
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.policy.load_weights(state["policy"])
-        if self.critics:
-            self.critics.load_state_dict(
-                {name: torch.tensor(value) for name, value in state["critics"].items()}
-            )
-        self.rng.bit_generator.state, self.longest_episode = state["rng"], state["longest_episode"]
+        if self.valuation:
+            self.valuation.load_state(state)
+        self.rng.bit_generator.state = state["rng"]
         for name, optimiser in self.optimisers.items():
             optimiser.load_state(state["optimisers"][name])
         self.statistics.load_state(state["statistics"])
         self.lagrangian.load_state(state["lagrangian"])
         self.enforcement.memory.load_state(state["memory"])
-        self.enforcement.pressure[:] = state.get("pressure", 0)
+        self.enforcement.pressure[:] = state["pressure"]

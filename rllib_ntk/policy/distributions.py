@@ -17,6 +17,7 @@ from rllib_ntk.policy.guard_gradient import guarded_log_probabilities
 
 INITIAL_STD = 0.6  # in half-widths of the action space
 MIN_STD = 1e-3
+REACH, OVERREACH_WEIGHT = 1.5, 0.05  # a mean further than REACH half-widths from the centre is pulled back
 _FAR = 1e6  # stands for an infinite interval end, whose gradient would be NaN
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
@@ -76,6 +77,7 @@ class Gaussian(nn.Module):
     low: Tensor
     high: Tensor
     max_log_std: Tensor
+    reach: Tensor
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
@@ -91,6 +93,7 @@ class Gaussian(nn.Module):
         self.register_buffer(
             "max_log_std", torch.from_numpy(np.log(self._widest_std(problem))).float(), persistent=False
         )
+        self.register_buffer("reach", torch.tensor(np.where(bounded, REACH, _FAR)).float(), persistent=False)
         self.log_std = nn.Parameter(self.max_log_std.clamp(max=math.log(INITIAL_STD)))
 
     def _widest_std(self, problem: Problem) -> np.ndarray:
@@ -113,6 +116,10 @@ class Gaussian(nn.Module):
     @torch.no_grad()
     def keep_in_range(self) -> None:
         self.log_std.clamp_(min=math.log(MIN_STD)).clamp_(max=self.max_log_std)
+
+    def overreach(self, outputs: Tensor) -> Tensor:
+        """A loss on means far outside the Box. There every action is clipped alike, and nothing would bring them back."""
+        return OVERREACH_WEIGHT * (outputs.abs() - self.reach).relu().square().sum()
 
     def mean_and_std(self, outputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """In the environment's units."""
