@@ -131,7 +131,7 @@ def evaluate(
         if video:
             from rllib_ntk.runs.video import record
 
-            result["videos"] = [str(path) for path in record(run, episodes, guard, seed)]
+            result["videos"] = [str(path) for path in record(run, result["episodes"], guard, seed)]
     (printing.as_json if as_json else printing.evaluated)(result)
     raise typer.Exit(0 if result["met"] else NOT_MET)
 
