@@ -96,6 +96,16 @@ def test_bounds_that_leave_no_room_match_though_the_sweeps_never_converge():
     assert_matches(policy_for(Discrete(5), rules))
 
 
+def test_past_the_listed_cases_it_warns_and_still_meets_every_bound(monkeypatch, caplog):
+    monkeypatch.setattr(compatible, "OWN_WITNESSES", 0)
+    policy = sharpened(policy_for(Discrete(5), random_rules(np.random.default_rng(20), 16, 5)))
+    (p,) = session_of(to_onnx(policy)).run(None, {"observations": STATES})
+    assert "may pick another distribution" in caplog.text
+    plans = policy.guard.plans(policy.problem.fired(STATES))
+    assert ((plans.sets * p[:, None]).sum(2) >= plans.targets - 1e-6).all()
+    assert not p[~plans.allowed].any()
+
+
 def test_forty_rules_match():
     rng = np.random.default_rng(1)
     rules = [

@@ -55,8 +55,8 @@ class Tape:
         graph = helper.make_graph(self.nodes, "sweep", _declared(inputs, 2), _declared(outputs, 1))
         self.nodes, results = outer, [self.new(part.dtype) for part in state]
         arguments = [self.value(np.int64(limit)), go, *state]
-        names = ([value.name for value in values] for values in (arguments, results))
-        self.nodes.append(helper.make_node("Loop", *names, body=graph))
+        reads, writes = ([value.name for value in values] for values in (arguments, results))
+        self.nodes.append(helper.make_node("Loop", reads, writes, body=graph))
         return results
 
     def graph(self, argument: Any, results: dict[str, tuple["Value", list[Any]]]) -> GraphProto:

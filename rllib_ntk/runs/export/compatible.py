@@ -4,6 +4,7 @@ k conditions fire in 2^k patterns, but there are few largest compatible sets, an
 exactly if it lies within one of those.
 """
 
+import logging
 from collections.abc import Sequence
 from itertools import combinations, product
 
@@ -16,31 +17,49 @@ from rllib_ntk.policy.guard import bounds_of
 
 MAX_SETS = 4096
 MAX_CHECKS = 10_000  # most of them a linear program
-OWN_WITNESSES = 512
+OWN_WITNESSES = 4096
+
+Members = tuple[bool, ...]
+logger = logging.getLogger("rllib_ntk")
 
 
 def compatible_sets(conditions: Sequence[Condition]) -> tuple[np.ndarray, np.ndarray]:
-    """Sets [m, conditions], smallest first, and for each a distribution [m, cells] that obeys all of it.
-
-    A set whose conditions share no cell has many witnesses, and where the sweeps do not converge the choice
-    shows. So the subsets of such a set are listed too, each with the guard's own, as far as there is room.
-    """
+    """Sets [m, conditions], smallest first, and for each a distribution [m, cells] that obeys all of it."""
     demands = [(condition.cells.tobytes(), condition.target, condition.equal) for condition in conditions]
     firsts, demand_of = np.unique([demands.index(demand) for demand in demands], return_inverse=True)
     largest = _Search([conditions[i] for i in firsts]).largest()[:, demand_of]
-    listed, room = {tuple(members) for members in largest.tolist()}, OWN_WITNESSES
-    for members in sorted(listed, key=lambda members: (sum(members), members)):
-        if 2 ** sum(members) <= room and not _bounds(conditions, members)[0].all(0).any():
-            room -= 2 ** sum(members)
-            listed.update(filter(any, product(*({False, member} for member in members))))
-    table = sorted(listed, key=lambda members: (sum(members), members))
+    table = sorted(_with_subsets(conditions, set(map(tuple, largest.tolist()))), key=_smallest_first)
     return np.array(table), np.array([witness_for(*_bounds(conditions, members)) for members in table])
 
 
-def _bounds(
-    conditions: Sequence[Condition], members: Sequence[bool] | np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    sets, targets = zip(*(bounds_of(conditions[i]) for i in np.flatnonzero(members)), strict=True)
+def _with_subsets(conditions: Sequence[Condition], largest: set[Members]) -> set[Members]:
+    """Conditions that share no cell have many witnesses, and where the sweeps do not converge the choice shows.
+
+    So each such subset is listed, to get the same witness as in the guard, as far as there is room.
+    """
+
+    def disjoint(members: Members) -> bool:
+        return any(members) and not _bounds(conditions, members)[0].all(0).any()
+
+    subsets: set[Members] = set()
+    for members in sorted(filter(disjoint, largest), key=_smallest_first):
+        if max(len(subsets), 2 ** sum(members)) > OWN_WITNESSES:
+            logger.warning(
+                "Too many rules can fire together with no action in common to list each case. The exported "
+                "policy meets the same bounds, but where those leave next to no room, such as 0.3 and 0.7 on "
+                "disjoint actions, it may pick another distribution than load_policy does."
+            )
+            break
+        subsets.update(filter(disjoint, product(*({False, member} for member in members))))
+    return largest | subsets
+
+
+def _smallest_first(members: Members) -> tuple[int, Members]:
+    return sum(members), members
+
+
+def _bounds(conditions: Sequence[Condition], members: Members | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sets, targets = zip(*(bounds_of(conditions[i]) for i in np.flatnonzero(members).tolist()), strict=True)
     return np.vstack(sets), np.concatenate(targets)
 
 

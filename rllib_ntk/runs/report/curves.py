@@ -23,7 +23,7 @@ def learning_charts(groups: Sequence[Group]) -> list[Chart]:
             "updates",
             "worst_margin",
             "Worst margin at the points",
-            "Probability minus its bound; the lowest in each stretch. Below the dashed line a point is broken.",
+            "The lowest probability minus bound. Below 0, a point is broken.",
             line=0,
         ),
     ]

@@ -109,4 +109,4 @@ def _through_constraints(policy: Policy, features: list[int], usual: np.ndarray)
     bases = [np.quantile(problem.points.states, 0.5, 0, method="lower")] if len(problem.points) else []
     bases += [usual, *(np.clip(usual, low, high) for low, high in boxes)]
     cut = [sum(((low <= base) & (base <= high))[others].all() for low, high in boxes) for base in bases]
-    return bases[int(np.argmax(cut))]
+    return bases[np.array(cut).argmax()]

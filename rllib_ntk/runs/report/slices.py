@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
+from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, to_rgba_array
 
+from rllib_ntk.policy.distributions import Gaussian
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.runs.report.charts import COLOURS, INK, Chart, new_axes
 from rllib_ntk.runs.report.plane import Plane, choose_plane, response
@@ -29,8 +30,8 @@ def policy_slice(policy: Policy, statistics: dict[str, Any]) -> Slice:
     drawing = _Drawing(policy, plane)
     if len(plane.features) == 1:
         charts = [drawing.profile()]
-    elif policy.problem.actions.continuous:
-        charts = [drawing.mean(i) for i in range(min(policy.problem.actions.size, MAX_PANELS))]
+    elif isinstance(policy.head, Gaussian):
+        charts = [drawing.mean(i, centre) for i, centre in enumerate(policy.head.centre[:MAX_PANELS])]
     else:
         charts = [drawing.likeliest(), *map(drawing.probability, drawing.action_sets())]
     return Slice(_caption(policy, plane), charts)
@@ -88,12 +89,13 @@ class _Drawing:
         label = next(named, " or ".join(map(actions.label, chosen[:4])) + " or …" * (len(chosen) > 4))
         return Chart(f"Probability of {label}", "With any constraints that ask for it.", axes)
 
-    def mean(self, dimension: int) -> Chart:
+    def mean(self, dimension: int, centre: float) -> Chart:
         axes, actions = self._axes(), self.problem.actions
         self._heat(
             axes,
             self.values[:, dimension].clip(actions.low[dimension], actions.high[dimension]),
             cmap="coolwarm",
+            norm=CenteredNorm(centre),
         )
         self._mark(axes)
         return Chart(f"Mean of {actions.label(dimension)}", "Clipped to the action space.", axes)
@@ -117,8 +119,8 @@ class _Drawing:
 
     def _axes(self) -> Axes:
         axes, names = new_axes(HEIGHT), self.problem.observations.names
-        for label, i in zip((axes.set_xlabel, axes.set_ylabel), self.plane.features, strict=False):
-            label(names[i][:60])
+        labels = (names[i][:60] for i in self.plane.features)
+        axes.set(**dict(zip(("xlabel", "ylabel"), labels, strict=False)))
         return axes
 
     def _image(self, axes: Axes, values: np.ndarray, **style: Any) -> Any:
