@@ -24,7 +24,7 @@ def cost_bounds(
     rare = (harm > harm.min()).sum() < FEW
     most, least = _upper(harm, max(unseen, 0) if rare else -inf, error), -_student(-harm, error)
     low, high = sorted((sign * least, sign * most))
-    return (max(low, 0.0) if costs.min() >= 0 else low), high
+    return (max(0.0, low) if costs.min() >= 0 else low), high
 
 
 def rate_bound(events: int, trials: int, error: float = ERROR_RATE) -> float:

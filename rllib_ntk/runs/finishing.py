@@ -62,7 +62,8 @@ def finish(
 ) -> dict[str, Any]:
     """Turn `policy`, the last one trained, into the one to save. Returns what summary.json adds about it."""
     settings, rng = experiment.algorithm, np.random.default_rng(stream(experiment.seed, "repair"))
-    chosen, judged, budgets = "last", None, []
+    chosen, judged = "last", None
+    budgets: list[Verdict] = []
     if policy.problem.limits:
         allowance = Allowance.of(settings, progress)
         with closing(Player(experiment, policy.problem, allowance.judged)) as player:
@@ -207,4 +208,8 @@ def _conclusion(verdicts: list[Verdict]) -> str:
     names = ", ".join(f"{entry['name']} ({entry['verdict']})" for entry in failed)
     if any(entry["kind"] == "budget" and not entry["inside_on_the_mean"] for entry in failed):
         return f"No policy was found that meets the budgets, so the closest one is saved: {names}."
-    return f"The saved policy is not shown to keep to: {names}."
+    undecided = any(entry["verdict"] == "too few episodes" for entry in failed)
+    return (
+        f"The saved policy is not shown to keep to: {names}."
+        + " `evaluate --episodes N` plays more." * undecided
+    )
