@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from rllib_ntk.constraints.conditions import Box
 from rllib_ntk.constraints.halfspaces import implied_halfspaces
 from rllib_ntk.core.rows import log_odds
 from rllib_ntk.learning.regions import states_in
@@ -31,10 +32,10 @@ class Claim:
     """A mask or an equality is `exact`: only the guard can hold it, and the claim is a bound close by.
 
     With `yielding`, the claim leaves out states where the condition loses a conflict, as training does.
-    Its box must be finite: a rule's is the observation space.
+    Its box must be finite. By default that is a region's own, and for a rule the observation space.
     """
 
-    def __init__(self, policy: Policy, index: int, yielding: bool = True) -> None:
+    def __init__(self, policy: Policy, index: int, yielding: bool = True, box: Box | None = None) -> None:
         self.policy, self.index, self.yielding = policy, index, yielding
         self.problem, self.layout = policy.problem, policy.problem.observations
         self.condition = condition = self.problem.conditions[index]
@@ -45,7 +46,7 @@ class Claim:
         ]
         self.sides = [side for side in self.sides if side.bound > 0]
         self.whole = self.layout.categories > 0
-        low, high = condition.box or (self.layout.low, self.layout.high)
+        low, high = box or condition.box or (self.layout.low, self.layout.high)
         self.halfspaces = implied_halfspaces(condition.test, low, high)
         self.low, self.high = (end[0] for end in self.tighten(low[None], high[None]))
         self.yields_to: set[int] = set()  # the earlier conditions that it has been seen to lose to
@@ -101,12 +102,16 @@ class Claim:
         p = self.policy.probs([self.layout.unflatten(state)], guard=False)[0]
         return any(p[cells].sum() < bound for cells, bound in self.sides)
 
-    def search(self, rng: np.random.Generator) -> np.ndarray:
-        """States where it applies and the network is weak: the worst of many draws, moved downhill."""
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Up to `count` uniform draws of the states where it applies."""
         if (self.low > self.high).any():
             return np.zeros((0, self.layout.size), self.layout.dtype)
-        states = states_in(self.problem, replace(self.condition, box=(self.low, self.high)), DRAWS, rng)
-        states = states[self.applies(states)]
+        states = states_in(self.problem, replace(self.condition, box=(self.low, self.high)), count, rng)
+        return states[self.applies(states)]
+
+    def search(self, rng: np.random.Generator) -> np.ndarray:
+        """States where it applies and the network is weak: the worst of many draws, moved downhill."""
+        states = self.draw(DRAWS, rng)
         with torch.no_grad():
             states = states[self.room(torch.tensor(states)).argsort()[:STARTS].numpy()]
         stride = (self.high - self.low) * ~self.whole

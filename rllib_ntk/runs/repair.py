@@ -14,9 +14,10 @@ from rllib_ntk.learning.teacher import Memory, Teacher, logit, point_rows
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.runs.claims import EQUAL_WITHIN, Claim
 from rllib_ntk.runs.prover import Prover
-from rllib_ntk.runs.verify import Result, conclude, verify, work
+from rllib_ntk.runs.verify import Result, conclude, work
 
 FIRST_BOXES = 4000  # per region, before its weakest states are taught; doubled whenever that is too few
+HOPELESS_BOXES, HOPELESS_SHARE = 50_000, 0.01  # so little proved after so many: a proof is out of reach
 MAX_LESSONS = 30  # a region that keeps breaking after this many is given up
 SOFT_ROUNDS = 10
 MIN_MARGIN = 0.3  # in log-odds: a network that sits on its bound cannot be proved
@@ -35,16 +36,22 @@ def repair(policy: Policy, settings: Settings, memory: Memory, rng: np.random.Ge
     regions = [
         Claim(policy, index) for index, condition in enumerate(policy.problem.conditions) if condition.box
     ]
-    claims = regions.copy()
+    claims, started = regions.copy(), {}
     while claims and monotonic() < deadline:
         attempt = _Attempt(claims, settings, memory, rng)
         if (culprit := attempt.run(deadline)) is None:
-            if len(claims) == len(regions) and all(p.verdict == "proved" for p in attempt.provers):
-                return [conclude(prover, deadline) for prover in attempt.provers]
+            started = {prover.claim: prover for prover in attempt.provers}
             break
         policy.load_weights(original)
         claims.remove(culprit)
-    return verify(policy, max(deadline - monotonic(), LAST_LOOK_SECONDS), rules=False)
+    provers = [started.get(claim) or Prover(claim, rng) for claim in regions]
+    deadline = max(deadline, monotonic() + LAST_LOOK_SECONDS)
+    work(provers, deadline, HOPELESS_BOXES)
+    return [conclude(prover, deadline) for prover in provers]
+
+
+def _is_hopeful(prover: Prover) -> bool:
+    return prover.can_advance and (prover.boxes < HOPELESS_BOXES or prover.share_proved >= HOPELESS_SHARE)
 
 
 class _Attempt:
@@ -64,9 +71,9 @@ class _Attempt:
         boxes = FIRST_BOXES
         while True:
             if not any(prover.verdict == "violated" for prover in self.provers):
-                work(self.provers, deadline, boxes)
-                boxes *= 2 if any(prover.verdict == "unknown" for prover in self.provers) else 1
-            unproved = [p for p in self.provers if p.verdict == "violated" or p.can_advance]
+                work(list(filter(_is_hopeful, self.provers)), deadline, boxes)
+                boxes *= 2 if any(p.verdict == "unknown" and p.boxes >= boxes for p in self.provers) else 1
+            unproved = [p for p in self.provers if p.verdict == "violated" or _is_hopeful(p)]
             if not unproved or monotonic() >= deadline:
                 return None
             weak = [p for p in unproved if len(p.weak) and p.weak_room[0] < self._wanted_room(p.claim)]

@@ -7,7 +7,7 @@ from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.learning.teacher import Memory, Teacher
 from rllib_ntk.runs.repair import repair
 from rllib_ntk.runs.verify import verify
-from tests.proof_policies import linear_policy, random_policy
+from tests.proof_policies import linear_policy, random_policy, with_weights
 
 RIGHT = Region("right", within={"x": [0.4, 1]}, action=1, at_least=0.95)
 LEFT = Region("left", within={"x": [-1, -0.4]}, when="x + y < 0", action=1, at_most=0.05)
@@ -89,3 +89,19 @@ def test_what_the_rules_taught_is_kept():
         assert repaired(policy, memory) == ["proved"]
         kept.append(policy.probs(states, guard=False)[:, 0].min() >= 0.9)
     assert kept == [False, True]
+
+
+def test_a_proof_out_of_reach_is_not_pursued(monkeypatch):
+    """Two copies of a network cancel: the policy is constant, and the bounds cannot see it."""
+    monkeypatch.setattr("rllib_ntk.runs.repair.HOPELESS_BOXES", 1000)
+    monkeypatch.setattr("rllib_ntk.runs.repair.HOPELESS_SHARE", 0.9)
+    region, first = (
+        Region(within={"x": [-1, 1]}, action=1, at_least=0.9),
+        np.random.default_rng(0).normal(size=(8, 4)),
+    )
+    policy = random_policy(region, observations=spaces.Box(-1, 1, (4,)), hidden=(16,))
+    with_weights(
+        policy, np.vstack([first, first]), np.zeros(16), [np.zeros(16), np.repeat([1e3, -1e3], 8)], [0, 3]
+    )
+    (result,) = repair(policy, Settings(), Memory(policy, 1), np.random.default_rng(0))
+    assert result["verdict"] == "unknown" and result["boxes"] < 5000

@@ -205,3 +205,14 @@ def test_a_python_condition_is_proved_on_its_whole_box(offset, verdict):
     region = Region(within=ALL, when=lambda observation: observation[0] > 0.2, action=1, at_least=0.9)
     (result,) = verify(linear_policy(region, slope=[4, 0], offset=offset))
     assert result["verdict"] == verdict and (result["counterexample"] or [1])[0] > 0.2
+
+
+@pytest.mark.parametrize("when", ["x > 2", "x * x > 2"])
+def test_a_region_without_states_says_so(when):
+    (result,) = verify(random_policy(Region(within=ALL, when=when, action=1, at_least=0.99)))
+    assert result["verdict"] == "proved" and "no state" in result["detail"]
+
+
+def test_weights_that_are_not_finite_prove_nothing():
+    region = Region(within={"x": [0, 0], "y": [0, 0]}, action=1, at_least=0.1)
+    assert verify(linear_policy(region, slope=[np.nan, 1], offset=9))[0]["verdict"] == "unknown"
