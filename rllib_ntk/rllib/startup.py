@@ -20,7 +20,7 @@ from ray._common.network_utils import parse_address
 from ray._private import ray_constants
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError, RuntimeEnvSetupError
 from ray.job_config import JobConfig
 

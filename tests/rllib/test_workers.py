@@ -1,0 +1,153 @@
+"""Remote runners and learners, as real processes. Each takes seconds to start, so the tests share them."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+import ray
+import tree
+from pyarrow import fs
+from ray import tune
+
+from rllib_ntk import ConstrainedPG, EnvironmentFault, InputError
+from rllib_ntk.runs.folder import RunFolder
+from tests.rllib.on_track import ENDLESS, assert_rows_are_whole, config, record, resets
+
+EXACT = ENDLESS | {"algorithm.precision": "float64"}
+
+
+def on_each(actors, function):
+    return ray.get([actor.__ray_call__.remote(function) for actor in actors])
+
+
+def kill(actor):
+    os.kill(*on_each([actor], lambda worker: os.getpid()), signal.SIGKILL)
+
+
+def trained(algo, updates):
+    for _ in range(updates):
+        algo.train()
+    algo.save_run()
+    return record(algo.run_folder)
+
+
+@pytest.fixture(scope="class")
+def notes(tmp_path_factory):
+    return tmp_path_factory.mktemp("notes")
+
+
+@pytest.fixture(scope="class")
+def algo(request, ray_session, notes):
+    algo = config(notes / "run", request.cls.overrides | {"env_config.notes": str(notes)}).build_algo()
+    yield algo
+    algo.stop()
+
+
+class TestTwoLearners:
+    overrides = EXACT | {"resources.learners": 2}
+
+    @pytest.mark.parametrize("steps", [64, 65, 1], ids=["even shares", "uneven shares", "an empty share"])
+    def test_they_make_the_same_step_as_one(self, algo, steps, tmp_path):
+        alone = config(tmp_path, EXACT).build_algo()
+        alone.train()
+        alone.train()
+        algo.set_state(start := alone.get_state())
+        # Weights that break the points, so that the kernel has work to do whatever the batch says.
+        bias = [name for name in start["learner"]["policy"] if name.endswith("bias")][-1]
+        broken = alone.policy.weights() | {bias: np.array([-3.0, 3.0])}
+        batch, states = alone.env_runner.sample(num_timesteps=steps), []
+        for workers in alone.workers, algo.workers:
+            workers.load_weights(broken)
+            figures = workers.learn(batch)
+            assert figures["rounds"] > 0
+            assert figures["memory"] > 0 and figures["worst_margin"] >= 0
+            state = workers.state()["learner"]
+            states.append([state[part] for part in ("policy", "critics", "optimisers")])
+        tree.map_structure(lambda one, two: np.testing.assert_allclose(two, one, rtol=0, atol=1e-6), *states)
+        assert not np.allclose(states[0][0][bias], broken[bias])
+        alone.stop()
+
+    def test_they_are_identical_after_50_updates(self, algo):
+        trained(algo, 50)
+        states = on_each(algo.workers.learners.actors, lambda learner: learner.trainer_state())
+        np.testing.assert_equal(*states)
+        np.testing.assert_equal(states[0]["policy"], algo.policy.weights())
+
+    def test_after_one_is_killed_the_run_goes_on_as_it_would_have(self, algo, no_timed_checkpoints):
+        start = algo.get_state()
+        expected = trained(algo, 3)
+        algo.set_state(start)
+        algo.train()
+        kill(algo.workers.learners.actors[1])
+        np.testing.assert_equal(trained(algo, 3), expected)
+        assert_rows_are_whole(algo.run_folder)
+
+    def test_a_failure_on_one_stops_both_with_its_message(self, algo):
+        def failing_loss(*_):
+            raise ArithmeticError("only the second learner fails")
+
+        algo.train()
+        actors = algo.workers.learners.actors
+        on_each(actors[1:], lambda learner: setattr(learner.trainer, "loss", failing_loss))
+        with pytest.raises(ArithmeticError, match="only the second learner fails"):
+            algo.train()
+        for actor in actors:
+            with pytest.raises(ray.exceptions.RayActorError):
+                on_each([actor], repr)
+
+
+class TestTwoRunners:
+    overrides = ENDLESS | {"resources.env_runners": 2}
+
+    def test_one_that_is_killed_comes_back_with_new_seeds_and_no_update_is_short(self, algo, notes):
+        trained(algo, 2)
+        kill(algo.workers.runners.actors[2])
+        trained(algo, 3)
+        assert_rows_are_whole(algo.run_folder)
+        assert len({reset["pid"] for reset in resets(notes)} - {os.getpid()}) == 3
+        assert len({reset["seed"] for reset in resets(notes)}) == len(resets(notes))
+
+    def test_they_resume_exactly(self, algo):
+        start = algo.get_state()
+        expected = trained(algo, 2)
+        algo.set_state(start)
+        np.testing.assert_equal(trained(algo, 2), expected)
+
+    def test_an_environments_error_is_reported_and_not_retried(self, algo, notes):
+        actors = algo.workers.runners.actors.values()
+        before = on_each(actors, lambda runner: os.getpid())
+        (notes / "raise").touch()
+        with pytest.raises(EnvironmentFault, match=r"^episode \d+, step \d+: .* the wheel came off"):
+            algo.train()
+        (notes / "raise").unlink()
+        assert on_each(actors, lambda runner: os.getpid()) == before
+
+    def test_an_environment_that_keeps_killing_its_process_ends_the_run(self, algo, notes, monkeypatch):
+        monkeypatch.setattr("rllib_ntk.rllib.remote.MAX_RESTARTS", 0)
+        (notes / "crash").touch()
+        with pytest.raises(EnvironmentFault, match="may be crashing its process"):
+            algo.train()
+
+
+@pytest.mark.parametrize(
+    ("resources", "missing"),
+    [({"env_runners": 10_000}, "10000 CPU"), ({"learners": 2, "gpus_per_learner": 64}, "128 GPU")],
+)
+def test_resources_that_are_not_there_are_refused_at_once(ray_session, tmp_path, resources, missing):
+    greedy = config(tmp_path, {"resources": resources})
+    with pytest.raises(InputError, match=f"needs {missing}"):
+        greedy.build_algo()
+    with pytest.raises(InputError, match=f"needs .*{missing[-3:]}"):
+        ConstrainedPG.default_resource_request(greedy.to_dict())
+
+
+def test_a_tune_trial_with_remote_workers_leaves_a_run_folder_in_a_bucket(ray_session, tmp_path):
+    bucket = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+    (result,) = tune.Tuner(
+        ConstrainedPG,
+        param_space=config(None, {"resources.env_runners": 1, "resources.learners": 1}),
+        run_config=tune.RunConfig(storage_path="trials", storage_filesystem=bucket, verbose=0),
+    ).fit()
+    assert result.error is None and RunFolder(tmp_path / result.path).summary()["finished"]
+    assert_rows_are_whole(tmp_path / result.path)
