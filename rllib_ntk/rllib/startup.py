@@ -143,7 +143,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 def _job(experiment: Experiment | None) -> dict[str, Any]:
     name = f"rllib-ntk {experiment.env}" if experiment and isinstance(experiment.env, str) else "rllib-ntk"
-    return {"job_config": JobConfig(metadata={"name": name}), "logging_level": logging.WARNING}
+    return {"job_config": JobConfig(metadata={"job_name": name}), "logging_level": logging.WARNING}
 
 
 def _join(address: str, experiment: Experiment | None) -> None:
