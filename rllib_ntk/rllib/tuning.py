@@ -153,7 +153,7 @@ class _Bookkeeper(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         record = self.folder.trials[str(trial)]
         # `trial.get_error()` looks in the storage, which Tune has not copied the file to yet.
-        traceback = Path(trial.local_path, trial.run_metadata.error_filename).read_text()
+        traceback = Path(trial.error_file).read_text()
         record.error = traceback.strip().splitlines()[-1].removeprefix("rllib_ntk.errors.")
         self._report(record, f"failed with {record.error}")
 

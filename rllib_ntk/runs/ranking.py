@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
 
+from rllib_ntk.runs.score import excess
+
 
 @dataclass
 class TrialRecord:
@@ -18,21 +20,26 @@ class TrialRecord:
     error: str | None = None
     met: bool = False
     unmet: list[str] = field(default_factory=list)
+    shortfall: float = 0.0  # of the budgets that were not met
     mean_return: float | None = None
     env_steps: int = 0
 
     def finish(self, summary: dict[str, Any]) -> None:
         """The return is that of the saved policy on fresh episodes, where it played any."""
         self.finished, self.error, self.env_steps = True, None, summary["env_steps"]
-        self.unmet = [verdict["name"] for verdict in summary.get("verdicts", []) if not verdict["ok"]]
-        self.met = not self.unmet
+        unmet = [verdict for verdict in summary.get("verdicts", []) if not verdict["ok"]]
+        self.met, self.unmet = not unmet, [verdict["name"] for verdict in unmet]
+        self.shortfall = sum(
+            excess(verdict["mean"], verdict["limit"], 1 if verdict["sense"] == "at_most" else -1)
+            for verdict in unmet
+            if verdict["kind"] == "budget"
+        )
         self.mean_return = (summary.get("judged") or summary)["mean_return"]
 
 
 def ranking(trials: list[TrialRecord]) -> list[dict[str, Any]]:
-    """One entry for each setting, best first: by the share of its seeds that met everything, then by mean return.
-
-    A trial that failed counts as a seed that did not.
+    """One entry for each setting, best first: by the share of its seeds that met everything (a failed one did not),
+    then by how narrowly the others missed their budgets, and only then by mean return.
     """
     groups = defaultdict(list)
     for trial in trials:
@@ -49,6 +56,7 @@ def _entry(trials: list[TrialRecord]) -> dict[str, Any]:
         "met": all(trial.met for trial in trials),
         "seeds_met": sum(trial.met for trial in trials),
         "seeds": [trial.seed for trial in trials],
+        "shortfall": fmean(trial.shortfall for trial in trials),
         "mean_return": fmean(returns) if returns else None,
         "return_deviation": stdev(returns) if len(returns) > 1 else None,
         "stopped_early": sum(trial.stopped_early for trial in trials),
@@ -57,6 +65,11 @@ def _entry(trials: list[TrialRecord]) -> dict[str, Any]:
     }
 
 
-def _order(entry: dict[str, Any]) -> tuple[float, bool, float]:
+def _order(entry: dict[str, Any]) -> tuple[float, bool, float, float]:
     mean_return = entry["mean_return"]
-    return -entry["seeds_met"] / len(entry["seeds"]), mean_return is None, -(mean_return or 0)
+    return (
+        -entry["seeds_met"] / len(entry["seeds"]),
+        mean_return is None,
+        entry["shortfall"],
+        -(mean_return or 0),
+    )

@@ -16,12 +16,17 @@ def standing(problem: Problem, progress: Progress, worst_margin: float | None) -
     return {"shortfall": missed, "score": score(missed, progress.mean_return)}
 
 
+def excess(cost: float, limit: float, sign: int) -> float:
+    """How far a cost is on the wrong side of its limit, as a share of it."""
+    return max(sign * (cost - limit), 0) / (abs(limit) or 1)
+
+
 def shortfall(problem: Problem, progress: Progress, worst_margin: float | None) -> float:
     """By how much the recent episodes miss the budgets, each as a share of its limit, and the network the points."""
     total = -worst_margin if worst_margin is not None and worst_margin < -POINT_TOLERANCE else 0.0
     if progress.costs:
         for limit, cost in zip(problem.limits, np.mean(progress.costs, axis=0), strict=True):
-            total += max(limit.sign * (float(cost) - limit.limit), 0) / (abs(limit.limit) or 1)
+            total += excess(float(cost), limit.limit, limit.sign)
     return total
 
 

@@ -71,7 +71,8 @@ def test_every_query_of_the_dashboard_returns_a_runs_figures(ray_session, tmp_pa
     config = ConstrainedPGConfig.from_file("cartpole", {"budgets": budgets, "algorithm.batch_steps": 256})
     algorithm = config.run(out=tmp_path / "runs" / "watched").build_algo()
     algorithm.finishes_itself = False
-    row = algorithm.train()
+    while not (row := algorithm.train())["episodes"]:  # until then there is no return
+        pass
     algorithm.stop()
     queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
     queries = [each.replace("$run", "runs/watched") for each in queries]
@@ -79,7 +80,7 @@ def test_every_query_of_the_dashboard_returns_a_runs_figures(ray_session, tmp_pa
     queries.append(variable.removeprefix("label_values(").removesuffix(", run)"))
 
     with prometheus(tmp_path) as query:
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 90
         while empty := [each for each in queries if not query(each)]:
             assert time.monotonic() < deadline, empty
             time.sleep(1)

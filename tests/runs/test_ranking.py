@@ -31,9 +31,11 @@ def test_the_shortfall_adds_what_each_budget_and_the_points_miss_by():
     assert shortfall(problem, Progress(costs=[[15, 3, 2]]), -0.125) == 0.5 + 0.25 + 2 + 0.125
 
 
-def trial(setting, seed, ok, mean_return):
+def trial(setting, seed, cost, mean_return):
     record = TrialRecord(f"{setting}{seed}", {"x": setting}, seed)
-    verdicts = [{"name": "cap", "ok": ok}]
+    verdicts = [
+        {"name": "cap", "kind": "budget", "ok": cost < 1, "mean": cost, "limit": 1, "sense": "at_most"}
+    ]
     record.finish(
         {"env_steps": 1, "mean_return": -1, "verdicts": verdicts, "judged": {"mean_return": mean_return}}
     )
@@ -42,11 +44,12 @@ def trial(setting, seed, ok, mean_return):
 
 def test_settings_are_ranked_by_what_they_met_and_then_by_their_mean_over_seeds():
     outcomes = {
-        "reckless": [(False, 900), (False, 900)],
-        "lucky": [(True, 100), (True, 0)],
-        "borderline": [(True, 500), (False, 500)],
-        "steady": [(True, 60), (True, 60)],
-        "crashes": [(True, 400)],
+        "reckless": [(9, 900), (9, 900)],
+        "close": [(1.1, 70), (1.1, 70)],
+        "lucky": [(0, 100), (0, 0)],
+        "borderline": [(0, 500), (1, 500)],
+        "steady": [(0.9, 60), (0.9, 60)],
+        "crashes": [(0, 400)],
     }
     trials = [trial(name, seed, *each) for name, seeds in outcomes.items() for seed, each in enumerate(seeds)]
     ranked = ranking([*trials, TrialRecord("crashes1", {"x": "crashes"}, 1, error="boom")])
@@ -55,6 +58,7 @@ def test_settings_are_ranked_by_what_they_met_and_then_by_their_mean_over_seeds(
         ("lucky", True, 50),
         ("borderline", False, 500),
         ("crashes", False, 400),
+        ("close", False, 70),
         ("reckless", False, 900),
     ]
     assert ranked[0]["folders"] == ["steady0", "steady1"]
