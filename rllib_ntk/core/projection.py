@@ -18,11 +18,12 @@ from rllib_ntk.core.team import SOLO, Team
 
 MAX_ROUNDS = 200
 MAX_STEP = 1.0  # in weight norm, per round: the linearisation is not to be trusted further
-WORST_ROWS = 200  # join the rows that were active in the last round
+WORST_HARD, WORST_SOFT = 200, 64  # rows that join those that were active in the last round
 HARD_RIDGE, SOFT_RIDGE = 1e-7, 1e-3
 EQUAL_TOLERANCE = 1e-4  # in log-odds, so at most 2.5e-5 in probability
 OVERSHOOT = 1e-2  # an inequality is aimed this far inside, so that curvature leaves it met
 SOFT_TOLERANCE = 0.1
+HALVINGS = 4  # of a step that leaves soft rows worse off, before it is taken back
 FAR_INSIDE = 1.0  # a row with this much room is left out of the QP
 
 
@@ -44,36 +45,45 @@ def project(
     effort = effort or Effort()
     tolerance = torch.where(rows.hard, torch.where(rows.equal, EQUAL_TOLERANCE, 0.0), SOFT_TOLERANCE)
     pressure, active = torch.zeros_like(rows.target), torch.zeros_like(rows.hard)
+    odds, mixed = rows.score(network, cell_logits, team), not rows.hard.all()
     for done in range(max_rounds + 1):
-        if done == soft_rounds and not rows.hard.all():
-            rest = project(network, cell_logits, rows[rows.hard], effort, team, 0, max_rounds - done)
-            pressure[rows.hard] += rest.pressure
-            return Projection(rest.converged, pressure)
-        odds = rows.score(network, cell_logits, team)
         miss = rows.miss(odds)
         if (miss <= tolerance).all():
             return Projection(True, pressure)
+        if done >= soft_rounds and mixed:
+            rest = project(network, cell_logits, rows[rows.hard], effort, team, 0, max_rounds - done)
+            pressure[rows.hard] += rest.pressure
+            return Projection(rest.converged, pressure)
         if done == max_rounds or not miss.isfinite().all():
             break
         chosen = _working_set(rows, miss, active)
-        mu = _step(network, cell_logits, rows[chosen], odds[chosen], effort, team)
+        mu, change = _step(network, cell_logits, rows[chosen], odds[chosen], effort, team)
         active[chosen] = mu != 0
         pressure[chosen] += mu.abs()
+        move_weights(network, change)
+        odds = rows.score(network, cell_logits, team)
+        # Soft rows may be beyond the network. Chasing the worst of them then breaks the rest, by more each round.
+        for halving in range(HALVINGS + 1 if mixed else 0):
+            if rows.miss(odds).relu().square().sum() < miss.relu().square().sum():
+                break
+            change, soft_rounds = (change / 2, soft_rounds) if halving < HALVINGS else (change, 0)
+            move_weights(network, -change)
+            odds = rows.score(network, cell_logits, team)
     return Projection(bool((miss <= tolerance)[rows.hard].all()), pressure)
 
 
 def _working_set(rows: Rows, miss: Tensor, active: Tensor) -> Tensor:
     chosen = active.clone()
-    for kind in (rows.hard, ~rows.hard):
+    for kind, count in (rows.hard, WORST_HARD), (~rows.hard, WORST_SOFT):
         near = (kind & (miss > -FAR_INSIDE)).nonzero()[:, 0]
-        chosen[near if len(near) <= WORST_ROWS else near[miss[near].topk(WORST_ROWS).indices]] = True
+        chosen[near if len(near) <= count else near[miss[near].topk(count).indices]] = True
     return chosen.nonzero()[:, 0]
 
 
 def _step(
     network: nn.Module, cell_logits: CellLogits, rows: Rows, odds: Tensor, effort: Effort, team: Team
-) -> Tensor:
-    """One round: the first learner solves, and all apply the same change."""
+) -> tuple[Tensor, Tensor]:
+    """μ and Jᵀμ. The first learner solves, and all get the same change."""
     started, mine = perf_counter(), team.share(len(rows))
     tangent = rows[mine].linearise(network, cell_logits)
     kernel = team_kernel(tangent, len(rows), team).cpu().numpy()
@@ -87,8 +97,7 @@ def _step(
     effort.rows = max(effort.rows, len(rows))
     effort.kernel_seconds += computed - started
     effort.qp_seconds += perf_counter() - computed
-    move_weights(network, team.sum(tangent.weight_change(mu[mine])))
-    return mu
+    return mu, team.sum(tangent.weight_change(mu[mine]))
 
 
 def _clipped_solution(

@@ -65,7 +65,7 @@ class Settings(BaseModel):
     """`sgd` takes plain steps on the summed loss, as in the paper. The others clip the mean loss's gradient."""
     lr: Positive | None = None
     """The policy's learning rate."""
-    critic_lr: Positive = 1.5e-3
+    critic_lr: Positive = 5e-3
     """The critics' learning rate."""
     gamma: Share = 0.99
     """The reward's discount."""
@@ -84,10 +84,10 @@ class Settings(BaseModel):
 
     memory: Count = 20_000
     """How many states flagged by rules and regions the learner keeps."""
-    margin: NonNegative = 0.5
+    margin: NonNegative = 1.5
     """How far past a rule's or region's bound the network is taught, in log-odds."""
-    penalty: NonNegative | None = None
-    """The weight of a loss on the network's shortfall at flagged states."""
+    penalty: NonNegative = 0.0
+    """The weight of a loss on the network's shortfall at flagged states and their neighbours."""
     region_search: Literal["gradient", "max_deviation", "max_return"] = "gradient"
     """How a region's worst states are found. The last two pick one of 30 fixed states, as in Remark 8."""
     repair_seconds: NonNegative = 60
@@ -116,9 +116,8 @@ class Settings(BaseModel):
             "initialisation": "pytorch" if paper else "uniform_policy",
             "optimizer": "sgd" if paper else "adam",
             "lr": 1e-4 if plain else 8e-4,
-            "entropy": 0.01 if ppo and not plain else 0.0,
-            "epochs": 6 if ppo and not plain else 1,
-            "penalty": 0.0,
+            "entropy": 0.003 if ppo and not plain else 0.0,
+            "epochs": 8 if ppo and not plain else 1,
         }
         return self.model_copy(
             update={key: value for key, value in defaults.items() if getattr(self, key) is None}

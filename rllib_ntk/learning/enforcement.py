@@ -17,8 +17,8 @@ from rllib_ntk.learning.regions import RegionSearch
 from rllib_ntk.learning.teacher import Memory, Teacher, point_rows
 from rllib_ntk.policy.policy import Policy
 
-SOFT_ROUNDS = 3  # per update
-SOFT_ROWS = 1000  # the worst of the memory, rescored in each of those rounds
+SOFT_ROUNDS = 2  # per update
+SOFT_ROWS = 256, 512  # of the memory: the worst, and others, by which a round is seen to do harm
 PAPER_ROWS = 256  # the worst flagged states of a minibatch
 SHRINKING = (1.0, 0.5, 0.125)  # the shares of an update that are tried before it is undone
 
@@ -73,9 +73,10 @@ class Enforcement:
         owners = self.policy.problem.points.owner
         if self.policy.problem.conditions:
             found = self.search.find(rng)
+            self.memory.visit(states)
             self.memory.add(np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)]))
             soft, conditions = self.teacher.worst_with_conditions(
-                self.memory.states, self.memory.kept, SOFT_ROWS
+                self.memory.states, self.memory.kept, *SOFT_ROWS
             )
             rows, owners = Rows.join([rows, soft]), np.append(owners, self._positions[conditions])
         if not len(rows):

@@ -1,14 +1,24 @@
-"""States on which the penalty loss teaches the rules: flagged ones, and their neighbours.
+"""States on which a loss teaches the rules: flagged ones, and their neighbours.
 
-A rule can be evaluated anywhere, so it can be taught before it is needed. Neighbours go to the loss and
+A rule can be evaluated anywhere, so it can be taught before it is needed. Neighbours go to a loss and
 not to the projection: some lie where opposed rules touch, and those would be the projection's worst rows.
 """
 
 import numpy as np
 
 from rllib_ntk.learning.teacher import Memory, Teacher
+from rllib_ntk.policy.policy import Policy
 
-NOISE = 0.3  # in the features' running deviations
+NOISE = 0.7  # at most, in the features' running deviations
+
+
+def neighbours(policy: Policy, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A perturbed copy of each state, inside the observation space."""
+    layout, scale = policy.problem.observations, policy.network.encoder.scale.cpu().numpy()
+    near = states.astype(np.float64)
+    reach = rng.uniform(0, NOISE, (len(near), 1))
+    near[:, layout.categories == 0] += reach * scale * rng.standard_normal((len(near), len(scale)))
+    return near.clip(layout.low, layout.high).astype(layout.dtype)
 
 
 def lessons(
@@ -16,21 +26,17 @@ def lessons(
 ) -> tuple[np.ndarray, np.ndarray]:
     """As many states as were visited, and the conditions taught at each.
 
-    They are drawn from the visited states, and from perturbed copies of those and of remembered ones,
+    They are drawn from the visited states, and from the neighbours of those and of remembered ones,
     the latter evenly over the conditions so that a rule that seldom fires is not forgotten.
     """
-    layout, count = teacher.policy.problem.observations, len(visited)
+    policy, count = teacher.policy, len(visited)
     remembered = [rows for rows in map(np.flatnonzero, memory.kept.T) if len(rows)]
     centres = [
         visited,
         *(memory.states[rng.choice(rows, -(-count // len(remembered)))] for rows in remembered),
     ]
-    near, scale = np.concatenate(centres), teacher.policy.network.encoder.scale.cpu().numpy()
-    near[:, layout.categories == 0] += (NOISE * scale * rng.standard_normal((len(near), len(scale)))).astype(
-        near.dtype
-    )
-    states = np.concatenate([visited, near.clip(layout.low, layout.high)], dtype=layout.dtype)
-    fired = teacher.policy.problem.fired(states)
+    states = np.concatenate([visited, neighbours(policy, np.concatenate(centres), rng)])
+    fired = policy.problem.fired(states)
     flagged = np.flatnonzero(fired.any(1))
     chosen = rng.choice(flagged, count, replace=len(flagged) < count) if len(flagged) else np.arange(count)
-    return states[chosen], teacher.policy.guard.plans(fired[chosen]).kept
+    return states[chosen], policy.guard.plans(fired[chosen]).kept

@@ -12,6 +12,8 @@ from rllib_ntk.policy.policy import Policy
 
 MASK_TAUGHT_TO = 0.99  # no softmax reaches 1; the guard holds the rest
 MAX_MEMORY_NUMBERS = 50_000_000
+RECENT_STATES, RECENT_NUMBERS = 4096, 1_000_000
+RECENT_STRIDE = 4  # consecutive states say much the same
 
 
 def logit(p: np.ndarray) -> np.ndarray:
@@ -31,7 +33,7 @@ def point_rows(policy: Policy) -> Rows:
 
 
 class Teacher:
-    """Turns states where rules and regions fire into soft rows. A condition that loses a conflict is not taught there."""
+    """Turns states where rules and regions fire into soft rows. The loser of a conflict is not taught there."""
 
     def __init__(self, policy: Policy, margin: float, team: Team = SOLO) -> None:
         conditions = policy.problem.conditions
@@ -66,14 +68,15 @@ class Teacher:
 
     @torch.no_grad()
     def worst_with_conditions(
-        self, states: np.ndarray, kept: np.ndarray, count: int
+        self, states: np.ndarray, kept: np.ndarray, count: int, others: int = 0
     ) -> tuple[Rows, np.ndarray]:
-        """Those rows, and the condition that each stands for. Each learner scores its share."""
+        """Those rows and about `others` more, evenly spaced, with their conditions. Each learner scores its share."""
         mine, encoder = self.team.share(len(states)), self.policy.network.encoder
         misses = self.team.gather(self.misses(self.policy.outputs(states[mine])), len(states))
         state, condition = self.policy.tensor(kept).nonzero().T
-        if len(state) > count:
+        if len(state) > count + others:
             chosen = misses[state, condition].topk(count, sorted=False).indices
+            chosen = torch.cat([chosen, torch.linspace(0, len(state) - 1, others).to(chosen)]).unique()
             state, condition = state[chosen], condition[chosen]
         inputs, equal = encoder(self.policy.tensor(states[state.cpu().numpy()])), self.equal[condition]
         rows = Rows(inputs, self.cells[condition], self.target[condition], equal, torch.zeros_like(equal))
@@ -81,16 +84,24 @@ class Teacher:
 
 
 class Memory:
-    """The most recent flagged states, up to a fixed number, with the conditions taught at each."""
+    """The most recent flagged states, up to a fixed number, with the conditions taught at each.
+
+    It also keeps a few `recent` states of any kind, to tell where the policy goes.
+    """
 
     def __init__(self, policy: Policy, capacity: int) -> None:
         layout = policy.problem.observations
         self.capacity = max(1, min(capacity, MAX_MEMORY_NUMBERS // layout.size))
-        self.states = np.zeros((0, layout.size), layout.dtype)
+        self.states = self.recent = np.zeros((0, layout.size), layout.dtype)
+        self._recent_count = max(1, min(RECENT_STATES, RECENT_NUMBERS // layout.size))
         self.kept = np.zeros((0, len(policy.problem.conditions)), bool)
 
     def __len__(self) -> int:
         return len(self.states)
+
+    def visit(self, states: np.ndarray) -> None:
+        thinned = states[:: max(RECENT_STRIDE, 4 * len(states) // self._recent_count)]
+        self.recent = np.concatenate([self.recent, thinned])[-self._recent_count :]
 
     def add(self, states: np.ndarray, kept: np.ndarray) -> None:
         flagged = kept.any(1)
@@ -100,7 +111,7 @@ class Memory:
         self.kept = np.concatenate([self.kept, kept[flagged]])[-self.capacity :]
 
     def state(self) -> dict[str, Any]:
-        return {"states": self.states, "kept": self.kept}
+        return {"states": self.states, "kept": self.kept, "recent": self.recent}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.states, self.kept = state["states"], state["kept"]
+        self.states, self.kept, self.recent = state["states"], state["kept"], state["recent"]

@@ -15,9 +15,8 @@ from rllib_ntk.learning.optimiser import Optimiser
 from rllib_ntk.learning.schedule import minibatch_size
 from rllib_ntk.policy.policy import Policy
 
-REPLAY_STEPS = 8192
+REPLAY_STEPS = 4096
 REPLAY_NUMBERS = 2_000_000  # so that images are not replayed at a hundred times the cost
-PREFIT = False
 
 
 class Valuation:
@@ -53,14 +52,12 @@ class Valuation:
             loss = ((self.critics(inputs[rows]) - targets[rows]).square() * at_stake[rows]).sum() / size
             self.optimiser.differentiate(loss, self.team)
             self.optimiser.step()
-        if PREFIT:
-            advantages, _ = self._assess(batch, self._inputs(batch))
         if len(batch) > room / 2:
             self.recent.clear()  # the next batch would push it out, so it need not be checkpointed
         return advantages[-len(batch) :], self.team.sum(loss.detach()).item()
 
     def _inputs(self, steps: Batch) -> Tensor:
-        """For the steps, then for the ends of their stretches. A cost's sum ends at the time limit, so it needs the time."""
+        """For the steps, then the ends of their stretches. A cost's sum ends at the time limit, so time counts."""
         inputs = self.policy.network.encoder(
             self.policy.tensor(np.concatenate([steps.observations, steps.reached]))
         ).float()

@@ -59,6 +59,10 @@ class Categorical(nn.Module):
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         return actions + self.start
 
+    def divergence(self, before: Tensor, after: Tensor) -> Tensor:
+        """KL(before ‖ after) per row of outputs."""
+        return (before.softmax(1) * (before.log_softmax(1) - after.log_softmax(1))).sum(1)
+
     def assess(
         self, outputs: Tensor, actions: Tensor, cells: Tensor, plans: Plan | None
     ) -> tuple[Tensor, Tensor]:
@@ -84,11 +88,11 @@ class Gaussian(nn.Module):
         self.actions, self.cells = problem.actions, problem.cells
         bounded = np.isfinite(self.actions.low) & np.isfinite(self.actions.high)
         low, high = np.where(bounded, self.actions.low, -1), np.where(bounded, self.actions.high, 1)
-        self.half = np.where(high > low, (high - low) / 2, 1)
+        self.half_width = np.where(high > low, (high - low) / 2, 1)
         self.centre = np.clip((low + high) / 2, self.actions.low, self.actions.high)
         self.cut = np.flatnonzero([len(cuts) for cuts in self.cells.cuts]).tolist()
         for name, ends in ("low", self.cells.low), ("high", self.cells.high):
-            scaled = np.clip((ends - self.centre) / self.half, -_FAR, _FAR)
+            scaled = np.clip((ends - self.centre) / self.half_width, -_FAR, _FAR)
             self.register_buffer(name, torch.from_numpy(scaled), persistent=False)
         self.register_buffer(
             "max_log_std", torch.from_numpy(np.log(self._widest_std(problem))).float(), persistent=False
@@ -108,7 +112,7 @@ class Gaussian(nn.Module):
         widest = np.ones(self.actions.size)
         for key, target in bounds:
             cells = np.frombuffer(key, bool)
-            width = (self.cells.high[cells].max(0) - self.cells.low[cells].min(0)) / self.half
+            width = (self.cells.high[cells].max(0) - self.cells.low[cells].min(0)) / self.half_width
             missing = (1 - target) / (4 * max(1, np.isfinite(width).sum()))
             widest = np.minimum(widest, width / 2 / -NormalDist().inv_cdf(missing / 2))
         return widest
@@ -118,12 +122,18 @@ class Gaussian(nn.Module):
         self.log_std.clamp_(min=math.log(MIN_STD)).clamp_(max=self.max_log_std)
 
     def overreach(self, outputs: Tensor) -> Tensor:
-        """A loss on means far outside the Box. There every action is clipped alike, and nothing would bring them back."""
+        """A loss on means far outside the Box, where every action is clipped alike and nothing brings them back."""
         return OVERREACH_WEIGHT * (outputs.abs() - self.reach).relu().square().sum()
+
+    def divergence(self, before: Tensor, after: Tensor) -> Tensor:
+        """KL(before ‖ after) per row of outputs."""
+        return ((before - after) / self.log_std.detach().exp()).square().sum(1) / 2
 
     def mean_and_std(self, outputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """In the environment's units."""
-        return self.centre + self.half * outputs.numpy(), self.half * np.exp(self.log_std.detach().numpy())
+        return self.centre + self.half_width * outputs.numpy(), self.half_width * np.exp(
+            self.log_std.detach().numpy()
+        )
 
     def cell_logits(self, outputs: Tensor) -> Tensor:
         """The log-probability of each cell."""
@@ -145,7 +155,9 @@ class Gaussian(nn.Module):
             # Rounding to the environment's precision must not carry an action out of its cell.
             low, high = low.astype(self.actions.dtype), high.astype(self.actions.dtype)
             actions = np.clip(mean + std * noise, np.nextafter(low, high), np.nextafter(high, low))
-        return Draw(actions, cells, logp - (noise**2 / 2 + np.log(std / self.half) + _LOG_ROOT_TAU).sum(1))
+        return Draw(
+            actions, cells, logp - (noise**2 / 2 + np.log(std / self.half_width) + _LOG_ROOT_TAU).sum(1)
+        )
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         return actions.clip(self.actions.low, self.actions.high).astype(self.actions.dtype)
@@ -154,7 +166,7 @@ class Gaussian(nn.Module):
         self, outputs: Tensor, actions: Tensor, cells: Tensor, plans: Plan | None
     ) -> tuple[Tensor, Tensor]:
         """The log-densities of `actions`, in half-widths, and the entropies before the guard."""
-        scaled = (actions - actions.new_tensor(self.centre)) / actions.new_tensor(self.half)
+        scaled = (actions - actions.new_tensor(self.centre)) / actions.new_tensor(self.half_width)
         noise = (scaled.to(outputs.dtype) - outputs) * (-self.log_std).exp()
         log_volume = self.log_std.sum() + _LOG_ROOT_TAU * len(self.log_std)
         logp = -noise.square().sum(1) / 2 - log_volume

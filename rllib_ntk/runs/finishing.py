@@ -10,6 +10,7 @@ import numpy as np
 from rllib_ntk.core.projection import project
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.learning.consolidation import consolidate
 from rllib_ntk.learning.lagrangian import episodes_to_judge
 from rllib_ntk.learning.seeds import stream
 from rllib_ntk.learning.teacher import Memory, point_rows
@@ -68,10 +69,10 @@ def finish(
         allowance = Allowance.of(settings, progress)
         with closing(Player(experiment, policy.problem, allowance.judged)) as player:
             chosen = _pick(experiment, policy, candidates, progress, player, allowance)
-            proofs = _repair(policy, settings, memory, rng)
+            proofs = _repair(policy, settings, memory, progress, rng)
             judged, budgets = _judge(experiment, policy, progress, player, allowance)
     else:
-        proofs = _repair(policy, settings, memory, rng)
+        proofs = _repair(policy, settings, memory, progress, rng)
     verdicts = _from_training(policy, settings, memory, progress, proofs, rng) + budgets
     return {
         "policy": chosen,
@@ -125,8 +126,12 @@ def _points_test(policy: Policy, settings: Settings) -> Callable[[], bool]:
     return lambda: bool((policy.point_margins() >= least).all())
 
 
-def _repair(policy: Policy, settings: Settings, memory: Memory, rng: np.random.Generator) -> dict[str, Any]:
+def _repair(
+    policy: Policy, settings: Settings, memory: Memory, progress: Progress, rng: np.random.Generator
+) -> dict[str, Any]:
     """Each region's proof, by name. A repair that broke a point is undone, and its proofs with it."""
+    if settings.enforce == "project" and not all(condition.box for condition in policy.problem.conditions):
+        consolidate(policy, memory, settings.margin, progress.env_steps, rng)
     if settings.enforce in ("once", "none") or not any(region.box for region in policy.problem.conditions):
         return {}
     before, holds = policy.weights(), _points_test(policy, settings)

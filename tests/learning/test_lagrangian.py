@@ -103,10 +103,11 @@ def test_multipliers_move_whatever_the_episodes_length(length, over):
 def count_numbers(state):
     if isinstance(state, dict):
         return sum(map(count_numbers, state.values()))
-    return np.size(state)
+    return sum(map(count_numbers, state)) if isinstance(state, list) else np.size(state)
 
 
-def test_the_state_does_not_grow():
-    training = toll(at_most(1)).run(2, 32)
+def test_the_state_stops_growing_once_the_critics_replay_is_full(monkeypatch):
+    monkeypatch.setattr("rllib_ntk.learning.valuation.REPLAY_STEPS", 96)
+    training = toll(at_most(1)).run(3, 32)
     size = count_numbers(training.trainer.state())
     assert count_numbers(training.run(20, 32).trainer.state()) == size

@@ -44,7 +44,7 @@ def to_onnx(policy: Policy) -> onnx.ModelProto:
     gaussian = {}
     if isinstance(head, Gaussian):
         logits, std = _cell_logits(head, outputs), head.mean_and_std(torch.zeros(1))[1]
-        gaussian = {"mean": outputs * head.half + head.centre, "std": xp.full_like(outputs, 1) * std}
+        gaussian = {"mean": outputs * head.half_width + head.centre, "std": xp.full_like(outputs, 1) * std}
     if policy.guarded and problem.conditions:
         probabilities = guarded(logits, flat, problem.conditions)
     else:
