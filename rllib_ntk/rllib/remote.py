@@ -52,7 +52,7 @@ def await_restart(actor: ActorHandle, name: str) -> None:
             continue
         except ActorDiedError as error:
             reason = str(error).strip().splitlines()[-1]
-            raise EnvironmentFault(f"{name} is gone, and cannot start again: {reason}") from error
+            raise EnvironmentFault(f"{name} cannot start: {reason}") from error
         return
     raise EnvironmentFault(f"{name} died, and did not come back within {wait_seconds():g} s.")
 

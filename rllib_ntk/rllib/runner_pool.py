@@ -51,8 +51,8 @@ class RunnerPool:
                 f"runner {index} died {deaths} times in a row. The environment may be crashing its process, "
                 "or running out of memory."
             ) from error
-        logger.warning("Runner %d died. Waiting for it to start again.", index)
         remote.await_restart(self.actors[index], f"runner {index}")
+        logger.warning("Runner %d died, and has been restarted.", index)
 
     def close(self) -> None:
         actors, self.actors = list(self.actors.values()), {}

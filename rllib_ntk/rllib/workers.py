@@ -111,6 +111,7 @@ def _for_workers(config: Any, experiment: Experiment) -> Any:
     """The user's code appears only in `experiment`, which is unpickled after its folder is made importable."""
     config = config.copy(copy_frozen=False)
     config.env, config.declared = None, {}
+    config.create_env_on_local_worker = True  # or the group would wait for a remote runner's spaces
     config.importable = Importable(experiment.code_folder)
     config.experiment = experiment.model_copy(update={"env": portable(experiment.env, experiment.folder)})
     config.seed = None  # RLlib would seed the global generators with `seed + index`; see `learning.seeds`

@@ -130,6 +130,12 @@ class TestTwoRunners:
             algo.train()
 
 
+def test_a_runner_that_cannot_make_its_environment_says_why(ray_session, tmp_path):
+    (tmp_path / f"licence.{os.getpid()}").touch()
+    with pytest.raises(EnvironmentFault, match=r"runner 1 cannot start: .*no licence for this process"):
+        config(tmp_path / "run", {"resources.env_runners": 1, "env_config.notes": str(tmp_path)}).build_algo()
+
+
 @pytest.mark.parametrize(
     ("resources", "missing"),
     [({"env_runners": 10_000}, "10000 CPU"), ({"learners": 2, "gpus_per_learner": 64}, "128 GPU")],

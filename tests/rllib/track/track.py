@@ -21,6 +21,8 @@ class Track(gymnasium.Env):
 
     def __init__(self, notes=None):
         self.notes = notes and Path(notes)
+        if self.notes and any(file.suffix != f".{os.getpid()}" for file in self.notes.glob("licence.*")):
+            raise OSError("no licence for this process")
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
