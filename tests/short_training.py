@@ -33,6 +33,7 @@ SETTINGS = {
     "epochs": 4,
     "margin": 0.5,
     "penalty": 0.0,
+    "adaptive_pace": False,
 }
 PAPER = {
     "loss": "reinforce",

@@ -73,6 +73,8 @@ class Settings(BaseModel):
     """PPO's bias-variance trade-off."""
     clip: Positive = 0.15
     """PPO's clip range."""
+    adaptive_pace: bool | None = None
+    """Whether `lr` and `clip` shrink while advantages are smaller than they have been, and as budgets settle."""
     entropy: NonNegative | None = None
     """The weight of the entropy bonus."""
     batch_steps: Count | None = None
@@ -117,6 +119,7 @@ class Settings(BaseModel):
             "optimizer": "sgd" if paper else "adam",
             "lr": 1e-4 if plain else 8e-4,
             "entropy": 0.003 if ppo and not plain else 0.0,
+            "adaptive_pace": ppo and not plain,
             "epochs": 8 if ppo and not plain else 1,
         }
         return self.model_copy(

@@ -58,11 +58,13 @@ def advantages_and_targets(
     return advantages, targets
 
 
-def policy_losses(logp: Tensor, entropy: Tensor, steps: Experience, settings: Settings) -> Tensor:
+def policy_losses(
+    logp: Tensor, entropy: Tensor, steps: Experience, settings: Settings, pace: float = 1
+) -> Tensor:
     """Per step."""
     if settings.loss == "ppo":
         ratio = (logp - steps.logp).clamp(max=20).exp()
-        clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+        clipped = ratio.clamp(1 - pace * settings.clip, 1 + pace * settings.clip)
         gain = torch.minimum(ratio * steps.advantages, clipped * steps.advantages)
     else:
         gain = logp * steps.advantages

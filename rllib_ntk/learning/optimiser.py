@@ -34,6 +34,10 @@ class Optimiser:
         gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)
         return team.sum(torch.cat([gradient.reshape(-1) for gradient in gradients], out=self.gradient))
 
+    def slow_to(self, share: float) -> None:
+        """Step at this share of the learning rate."""
+        self.torch_optimiser.param_groups[0]["lr"] = share * self.torch_optimiser.defaults["lr"]
+
     def step(self) -> None:
         if self.clips:
             self.gradient *= (MAX_GRADIENT_NORM / self.gradient.norm()).clamp_(max=1)

@@ -9,18 +9,32 @@ from rllib_ntk.constraints.problem import Problem
 MAX_REACH = 8.0  # no state seen or constrained lies further from the mean than this many scales
 
 
-def expected_spread(problem: Problem, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def expected_spread(problem: Problem, starts: np.ndarray, growth: float) -> tuple[np.ndarray, np.ndarray]:
     """A guess at each feature's mean and scale before any step, from the constraints and from start states.
 
-    A feature that they show to vary by little is still given up to a unit's worth of its observation
-    space, since episodes usually begin closer together than they go on.
+    Episodes begin closer together than they go on, so the starts' spread is taken `growth` times, up to
+    a unit and to what the observation space leaves room for.
     """
     layout, named = problem.observations, _named_states(problem)
     starting = starts.std(0, dtype=np.float64)
-    room = np.minimum((layout.high - layout.low) / 8, np.where(starting > 0, np.minimum(20 * starting, 1), 1))
+    room = np.minimum(
+        (layout.high - layout.low) / 8, np.where(starting > 0, np.minimum(growth * starting, 1), 1)
+    )
     scale = np.maximum.reduce([starting, room, named.std(0) if len(named) else room])
     mean = (named if len(named) else starts).mean(0, dtype=np.float64)
     return mean, np.maximum(np.where(scale > 0, scale, 1), np.abs(starts - mean).max(0) / MAX_REACH)
+
+
+def first_scaling(problem: Problem, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The network's input scaling before the first episode.
+
+    Where points differ by less than states will, the user is saying that a small difference matters, and
+    the scale meets her half way. Otherwise the smallest weight change would all but ignore that feature.
+    """
+    mean, scale = expected_spread(problem, starts, growth=20)
+    points = problem.points.states
+    spread = points.std(0) if len(points) else scale
+    return mean, np.where(spread > 0, np.sqrt(scale * np.clip(spread, scale / 25, scale)), scale)
 
 
 def _named_states(problem: Problem) -> np.ndarray:

@@ -5,12 +5,16 @@ Nothing here looks at the run's stops, so a run that is extended equals one that
 
 from typing import NamedTuple
 
+import numpy as np
+
 from rllib_ntk.experiment.settings import Settings
 
-ENVS = 16
+ENVS = 8
 FIRST_BATCH, FIRST_BATCH_WITH_BUDGETS, LARGEST_BATCH = 512, 2048, 8192
 GROWTH = 1 / 50  # of the steps so far
 MINIBATCHES = 4
+SLOWEST, POWER = 0.1, 0.75
+SETTLING_STEPS = 300_000
 
 
 class Request(NamedTuple):
@@ -36,3 +40,29 @@ def request(settings: Settings, budgets: bool, env_steps: int, envs: int) -> Req
 
 def minibatch_size(settings: Settings, steps: int) -> int:
     return settings.minibatch or (-(-steps // MINIBATCHES) if settings.loss == "ppo" else steps)
+
+
+class Pace:
+    """The share of the learning rate and the clip range that an update may use.
+
+    Standardised advantages and Adam make every update equally large, even where nothing is left to learn
+    but noise: a solved task is then unlearned, and a policy under budgets keeps swinging around them.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.adapts, self.share = settings.adaptive_pace, 1.0
+        self.updates, self.deviations = 0, 0.0
+
+    def observe(self, advantages: np.ndarray, env_steps: int, budgets: bool) -> None:
+        deviation = float(advantages.std())
+        self.updates, self.deviations = self.updates + 1, self.deviations + deviation
+        if self.adapts and budgets:
+            self.share = max(SLOWEST, min(1, SETTLING_STEPS / env_steps))
+        elif self.adapts and self.deviations:
+            self.share = float(np.clip((deviation * self.updates / self.deviations) ** POWER, SLOWEST, 1))
+
+    def state(self) -> list[float]:
+        return [self.updates, self.deviations]
+
+    def load_state(self, state: list) -> None:
+        self.updates, self.deviations = state

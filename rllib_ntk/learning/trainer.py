@@ -22,8 +22,8 @@ from rllib_ntk.learning.experience import Experience, advantages_and_targets, po
 from rllib_ntk.learning.lagrangian import Lagrangian
 from rllib_ntk.learning.lessons import lessons
 from rllib_ntk.learning.optimiser import Optimiser
-from rllib_ntk.learning.scaling import InputStatistics, expected_spread
-from rllib_ntk.learning.schedule import minibatch_size
+from rllib_ntk.learning.scaling import InputStatistics, expected_spread, first_scaling
+from rllib_ntk.learning.schedule import Pace, minibatch_size
 from rllib_ntk.learning.valuation import Valuation
 from rllib_ntk.policy.distributions import Gaussian
 from rllib_ntk.policy.guard import Plan
@@ -53,6 +53,7 @@ class Trainer:
         self.lagrangian = Lagrangian(self.problem, settings)
         self.enforcement = Enforcement(policy, settings, team)
         self.optimisers = {"policy": Optimiser(policy, settings.optimizer, settings.lr)}
+        self.pace = Pace(settings)
         self.valuation: Valuation | None = None
         if settings.loss != "reinforce":
             self.valuation = Valuation(policy, settings, int(self.rng.integers(2**31)), team)
@@ -67,12 +68,11 @@ class Trainer:
 
     def start(self, starts: np.ndarray) -> dict[str, Any]:
         """Update 0, before the first episode. `starts` are observations from resets."""
-        spread, encoder = expected_spread(self.problem, starts), self.policy.network.encoder
         if self._scales_inputs:
-            encoder.rescale(
-                *(self.policy.tensor(part[self.statistics.features]) for part in spread), layers=[]
-            )
-        self.enforcement.start(spread)
+            scaling = (part[self.statistics.features] for part in first_scaling(self.problem, starts))
+            mean, scale = map(self.policy.tensor, scaling)
+            self.policy.network.encoder.rescale(mean, scale, layers=[])
+        self.enforcement.start(expected_spread(self.problem, starts, growth=3))
         return self._figures(step_kept=1.0)
 
     def update(self, batch: Batch) -> dict[str, Any]:
@@ -149,6 +149,7 @@ class Trainer:
                 batch, nothing, nothing[batch.last], self.problem, self.settings
             )
         combined = self.lagrangian.combine(advantages)
+        self.pace.observe(advantages[:, 0], self.lagrangian.env_steps, bool(self.problem.limits))
         if self.settings.loss == "a2c":
             return combined, loss
         # Episode by episode is the paper's way. It erases what tells a good episode from a bad one.
@@ -175,6 +176,7 @@ class Trainer:
         """The policy's gradient steps. Returns its mean entropy in the last pass."""
         count, optimiser = len(batch), self.optimisers["policy"]
         size = minibatch_size(self.settings, count)
+        optimiser.slow_to(self.pace.share)
         shuffles = size < count and self.settings.loss == "ppo"
         for _ in range(self.settings.epochs or 1):
             order = self.rng.permutation(count) if shuffles else np.arange(count)
@@ -209,7 +211,7 @@ class Trainer:
         """Summed over `steps`, given the network's outputs there."""
         logp, entropy = self.policy.head.assess(outputs, steps.actions, steps.cells, plans)
         self._entropy = entropy.detach().sum()
-        loss = policy_losses(logp, entropy, steps, self.settings).sum()
+        loss = policy_losses(logp, entropy, steps, self.settings, self.pace.share).sum()
         if isinstance(self.policy.head, Gaussian):
             loss = loss + self.policy.head.overreach(outputs)
         if self.settings.penalty and self.problem.conditions:
@@ -235,6 +237,7 @@ class Trainer:
             **(self.valuation.state() if self.valuation else {"critics": {}}),
             "rng": self.rng.bit_generator.state,
             "optimisers": {name: optimiser.state() for name, optimiser in self.optimisers.items()},
+            "pace": self.pace.state(),
             "statistics": self.statistics.state(),
             "lagrangian": self.lagrangian.state(),
             "memory": self.enforcement.memory.state(),
@@ -248,6 +251,7 @@ class Trainer:
         self.rng.bit_generator.state = state["rng"]
         for name, optimiser in self.optimisers.items():
             optimiser.load_state(state["optimisers"][name])
+        self.pace.load_state(state["pace"])
         self.statistics.load_state(state["statistics"])
         self.lagrangian.load_state(state["lagrangian"])
         self.enforcement.memory.load_state(state["memory"])
