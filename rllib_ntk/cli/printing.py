@@ -80,7 +80,8 @@ def checked(found: Figures) -> None:
         if "firing_rate" in entry:
             show(f"  Fires on {entry['firing_rate'] * 100:.3g}% of {counted(found['states'], 'state')}.")
         if "mean_cost" in entry:
-            show(f"  The random policy's is {entry['mean_cost']:.4g}, against a limit of {entry['limit']:g}.")
+            who = "A shielded random policy" if "shielded" in found["rollouts"] else "A random policy"
+            show(f"  {who} averages {entry['mean_cost']:.4g}, against a limit of {entry['limit']:g}.")
         for note in entry["notes"]:
             show(f"  ! {note['text']}", "yellow")
     for name, figures in found["rollouts"].items():

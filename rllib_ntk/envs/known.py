@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.envs.keywords import is_highway
 
 
@@ -18,17 +19,34 @@ class Vocabulary(NamedTuple):
 
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 
-# Class in Gymnasium: (features, discrete actions), in the order of its spaces.
+# Class in Gymnasium: (features, actions or their dimensions), in the order of its spaces.
 _GYMNASIUM = {
     "AcrobotEnv": (
         "cos_angle1 sin_angle1 cos_angle2 sin_angle2 angle1_dot angle2_dot",
         "negative nothing positive",
     ),
+    "BlackjackEnv": ("hand dealer usable_ace", "stick hit"),
     "CartPoleEnv": ("x x_dot angle angle_dot", "left right"),
-    "Continuous_MountainCarEnv": ("x x_dot", ""),
+    "CliffWalkingEnv": ("cell", "up right down left"),
+    "Continuous_MountainCarEnv": ("x x_dot", "force"),
+    "FrozenLakeEnv": ("cell", "left down right up"),
     "LunarLander": ("x y x_dot y_dot angle angle_dot left_leg right_leg", "nothing left main right"),
     "MountainCarEnv": ("x x_dot", "left nothing right"),
-    "PendulumEnv": ("cos_angle sin_angle angle_dot", ""),
+    "PendulumEnv": ("cos_angle sin_angle angle_dot", "torque"),
+    "TaxiEnv": ("state", "down up right left pick_up drop_off"),
+}
+# What those observations encode. Each is a template in the environment.
+_DERIVED = {
+    "AcrobotEnv": {"angle1": "atan2(sin_angle1, cos_angle1)", "angle2": "atan2(sin_angle2, cos_angle2)"},
+    "CliffWalkingEnv": {"row": "floor(cell / {env.shape[1]})", "column": "cell % {env.shape[1]}"},
+    "FrozenLakeEnv": {"row": "floor(cell / {env.ncol})", "column": "cell % {env.ncol}"},
+    "PendulumEnv": {"angle": "atan2(sin_angle, cos_angle)"},
+    "TaxiEnv": {
+        "row": "floor(state / 100)",
+        "column": "floor(state / 20) % 5",
+        "passenger": "floor(state / 4) % 5",
+        "destination": "state % 4",
+    },
 }
 
 
@@ -64,16 +82,21 @@ def _built_in(env: gymnasium.Env) -> Vocabulary:
             features, actions = (names.split() for names in _GYMNASIUM[base.__name__])
             values = _action_values(inner)
             # A subclass may have other spaces, and LunarLander may have continuous actions.
+            fits = ObservationLayout.from_space(inner.observation_space).size == len(features)
+            derived = _DERIVED.get(base.__name__, {}) if fits else {}
             return Vocabulary(
-                features if inner.observation_space.shape == (len(features),) else None,
+                features if fits else None,
                 dict(zip(actions, values, strict=True)) if len(values) == len(actions) else {},
-                {},
+                {name: text.format(env=inner) for name, text in derived.items()},
             )
     return Vocabulary(None, {}, {})
 
 
 def _action_values(env: gymnasium.Env) -> range:
+    """The actions of a Discrete space, or the dimensions of a Box."""
     space = env.action_space
+    if isinstance(space, gymnasium.spaces.Box):
+        return range(space.low.size)
     if not isinstance(space, gymnasium.spaces.Discrete):
         return range(0)
     return range(int(space.start), int(space.start) + int(space.n))

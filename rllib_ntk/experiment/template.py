@@ -2,23 +2,29 @@
 
 import textwrap
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from rllib_ntk.constraints.actions import ActionLayout
 from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.experiment.dumping import to_yaml
+from rllib_ntk.experiment.json_schema import SCHEMA_FILE
+from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.validation import experiment_from
 
 _MAX_LISTED = 40
+_TIME_LIMIT = "# env_config: {max_episode_steps: 500}  # Add a time limit if an episode may never end.\n"
 
 _TEMPLATE = """\
+# yaml-language-server: $schema={schema}
 # An rllib-ntk experiment. It trains as it stands; `rllib-ntk check` on this file says it back in words.
 # The examples show the form only. Remove the "# " in front of one, and put in what you know.
 {env}
-
+{time_limit}
 {features}
 {actions}
 
@@ -56,7 +62,8 @@ seed: 0
 def template(env_name: str, env_config: Mapping[str, Any] | None = None, folder: Path | None = None) -> str:
     """The text of a commented experiment file. It is valid as it is, and with any example uncommented."""
     keys = {"env": env_name} | ({"env_config": dict(env_config)} if env_config else {})
-    problem = experiment_from(keys, folder).problem()
+    experiment = experiment_from(keys, folder)
+    problem = experiment.problem()
     observations = problem.observations
     spans = [_span(low, high) for low, high in zip(observations.low, observations.high, strict=True)]
     shown = int(np.argmax(observations.low < observations.high))
@@ -67,7 +74,9 @@ def template(env_name: str, env_config: Mapping[str, Any] | None = None, folder:
     at = {observations.names[i]: spans[i][0] for i in zero_is_outside}
     within = {observations.names[i]: spans[i] for i in unbounded}
     return _TEMPLATE.format(
+        schema=SCHEMA_FILE.as_uri(),
         env="\n".join(f"{key}: {_inline(value)}" for key, value in keys.items()),
+        time_limit="" if env_config or _has_time_limit(experiment) else _TIME_LIMIT,
         features=_features(observations),
         actions=_actions(problem.actions),
         built_in=_comment(f"Built in: {', '.join(problem.define)}.") + "\n" if problem.define else "",
@@ -77,6 +86,11 @@ def template(env_name: str, env_config: Mapping[str, Any] | None = None, folder:
         when=_inline(f"{name} >= {middle}"),
         action=_inline(_example_action(problem.actions)),
     )
+
+
+def _has_time_limit(experiment: Experiment) -> bool:
+    with closing(experiment.make_env()) as env:
+        return isinstance(env, TimeLimit)
 
 
 def _inline(value: Any) -> str:
@@ -106,6 +120,8 @@ def _features(observations: ObservationLayout) -> str:
     names = observations.names
     if observations.features:
         return f"# The observation's entries, in order.\nfeatures: {_inline(list(names))}"
+    if len(names) == 1:
+        return f"# The observation is one number, {names[0]}. To name it, write `features: [my_name]`."
     listed = ", ".join(names) if len(names) <= _MAX_LISTED else f"{names[0]} to {names[-1]}"
     return _comment(
         f"The observation's entries are {listed}. To name them, list all under `features: [...]`."
@@ -125,6 +141,7 @@ def _actions(actions: ActionLayout) -> str:
 
 def _example_action(actions: ActionLayout) -> Any:
     if actions.continuous:
-        return {0: [_round(sum(_span(actions.low[0], actions.high[0])) / 2), None]}
+        dimension = next((name for name, values in actions.names.items() if values == (0,)), 0)
+        return {dimension: [_round(sum(_span(actions.low[0], actions.high[0])) / 2), None]}
     last = actions.start + actions.size - 1
     return next((name for name, values in actions.names.items() if values == (last,)), last)

@@ -1,27 +1,69 @@
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
+from rllib_ntk.constraints.limits import Steps
 from rllib_ntk.envs.known import Vocabulary, merged, vocabulary
 from rllib_ntk.envs.making import make_env
+from rllib_ntk.experiment.loading import experiment_from
 
 
 @pytest.mark.parametrize(
     "name",
     [
         "Acrobot-v1",
+        "Blackjack-v1",
         "CartPole-v1",
+        "CliffWalking-v1",
+        "FrozenLake8x8-v1",
         "LunarLander-v3",
         "MountainCar-v0",
         "MountainCarContinuous-v0",
         "Pendulum-v1",
+        "Taxi-v3",
     ],
 )
 def test_every_entry_and_action_has_a_name(name):
     env = make_env(name, {})
     names = vocabulary(env)
-    assert (len(names.features),) == env.observation_space.shape
-    assert list(names.actions.values()) == list(range(getattr(env.action_space, "n", 0)))
+    assert len(names.features) == np.size(env.reset()[0])
+    assert list(names.actions.values()) == list(range(getattr(env.action_space, "n", 1)))
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "truth"),
+    [
+        ("Acrobot-v1", ["angle1", "angle2"], lambda env: env.state[:2]),
+        ("CliffWalking-v1", ["row", "column"], lambda env: np.unravel_index(env.s, env.shape)),
+        ("FrozenLake8x8-v1", ["row", "column"], lambda env: divmod(env.s, 8)),
+        ("Pendulum-v1", ["angle"], lambda env: [(env.state[0] + np.pi) % (2 * np.pi) - np.pi]),
+        ("Taxi-v3", ["row", "column", "passenger", "destination"], lambda env: list(env.decode(env.s))),
+    ],
+)
+def test_derived_features_are_the_simulators_own(name, features, truth):
+    budgets = [{"name": feature, "cost": feature, "at_most": 1} for feature in features]
+    experiment = experiment_from({"env": name, "budgets": budgets})
+    problem, env = experiment.problem(), experiment.make_env()
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    for _ in range(30):
+        observation, *rest = env.step(action := env.action_space.sample())
+        step = Steps(
+            problem.observations.flatten(observation)[None], *(np.array([x]) for x in (action, *rest))
+        )
+        np.testing.assert_allclose(problem.costs(step)[0], truth(env.unwrapped), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["CliffWalking-v1", "FrozenLake-v1", "Taxi-v3"])
+def test_moves_on_a_grid_go_where_they_say(name):
+    env = make_env(name, {"is_slippery": False} if name == "FrozenLake-v1" else {})
+    start, down, right = {"CliffWalking-v1": (13, 12, 1), "FrozenLake-v1": (9, 4, 1)}.get(
+        name, (241, 100, 20)
+    )
+    reached = {move: env.unwrapped.P[start][action][0][1] for move, action in vocabulary(env).actions.items()}
+    moves = [reached[move] - start for move in ("up", "down", "left", "right")]
+    assert moves == [-down, down, -right, right]
 
 
 @pytest.mark.parametrize(

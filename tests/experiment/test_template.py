@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from rllib_ntk.experiment.json_schema import SCHEMA_FILE
 from rllib_ntk.experiment.loading import load_experiment
 from rllib_ntk.experiment.template import template
 
@@ -55,3 +56,12 @@ def test_it_shows_the_environments_names():
     text = template("CartPole-v1", {})
     assert "features: [x, x_dot, angle, angle_dot]\n" in text
     assert "actions: {left: 0, right: 1}\n" in text
+
+
+def test_it_points_editors_at_the_shipped_schema():
+    assert template("CartPole-v1").startswith(f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}\n")
+
+
+def test_it_suggests_a_time_limit_only_where_there_is_none():
+    assert "max_episode_steps" in template("CliffWalking-v1")
+    assert "max_episode_steps" not in template("CartPole-v1")
