@@ -17,6 +17,7 @@ from rllib_ntk.cli import printing
 from rllib_ntk.errors import EnvironmentFault, InputError
 
 NOT_MET, BAD_INPUT, SIGNALLED = 1, 2, 128
+_ABOUT_AN_ENTRY = re.compile(r"constraints:|budget '|algorithm(\.\w+)+:")  # mistakes that only training finds
 
 app = typer.Typer(
     add_completion=False,
@@ -94,7 +95,10 @@ def train(
     from rllib_ntk.rllib import training
 
     with ProgressBar(experiment.stop) as bar:
-        summary = training.train(experiment, folder, resume, address, dashboard, bar.update, bar.say)
+        try:
+            summary = training.train(experiment, folder, resume, address, dashboard, bar.update, bar.say)
+        except InputError as error:
+            raise (experiment.located(error) if _ABOUT_AN_ENTRY.match(str(error)) else error) from None
     if "interrupted" in summary:
         raise typer.Exit(SIGNALLED + summary["interrupted"])
     printing.trained(summary, folder)

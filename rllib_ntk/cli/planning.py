@@ -61,6 +61,8 @@ def _for_folder(
             checkpoint_to_resume(folder, given, resume)
             return given
         stored = folder.experiment(overrides)
+        if given and given.code_folder and given.env == stored.env:  # the project may have moved
+            stored = stored.model_copy(update={"folder": given.folder})
         stored.problem()
         state = checkpoint_to_resume(folder, stored, resume)
     if given:

@@ -139,6 +139,19 @@ def folder_of(thing: Any) -> Path | None:
     return None
 
 
+def imported_from(folder: Path) -> set[Path]:
+    """The Python files of the modules and packages in `folder` that this process has imported."""
+    tops = {name.partition(".")[0] for name in list(sys.modules)} - {"rllib_ntk"}
+    sources = {top: source for top in tops if (source := source_beside(top, folder))}
+    return {
+        file
+        for name, module in list(sys.modules.items())
+        if (source := sources.get(name.partition(".")[0])) and (file := _file_of(module))
+        if file.suffix == ".py" and file.is_relative_to(source) and file.is_relative_to(folder)
+        if file.is_file()
+    }
+
+
 def _file_of(module: ModuleType | None) -> Path | None:
     file = getattr(module, "__file__", None)
     return Path(file).resolve() if isinstance(file, str) else None

@@ -157,6 +157,16 @@ def portable(env: EnvSource, folder: Path | None = None) -> EnvSource:
     return (importing.loaded_from_file(env) and importing.path_to(env)) or env
 
 
+def moved(env: Any, folder: Path | None, to: Callable[[Path], Path]) -> Any:
+    """`env`, with its file now at `to(path)`. A name that stays inside `folder` moves with that instead."""
+    if isinstance(env, EnvSpec):
+        return dataclasses.replace(env, entry_point=moved(env.entry_point, folder, to))
+    home, _, name = env.rpartition(":") if isinstance(env, str) else ("", "", "")
+    if folder and ".." in Path(home).parts:
+        home = str((folder / home).resolve())
+    return f"{to(Path(home))}:{name}" if Path(home).is_absolute() else env
+
+
 def import_path(env: EnvSource) -> str | None:
     """The text that stands for `env` in an experiment file. None for a lambda, a local class and the like."""
     if isinstance(env, str):

@@ -1,9 +1,9 @@
 """An experiment: an environment, what is known about it, how to learn, and when to stop."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -111,13 +111,32 @@ class Experiment(BaseModel):
     @property
     def code_folder(self) -> Path | None:
         """The folder that another process needs in order to find the environment or a callable, if any."""
-        values = [self.env, *(value for entry in [*self.constraints, *self.budgets] for _, value in entry)]
-        paths = [value.path for value in values if isinstance(value, Call)]
-        paths += [self.env] if isinstance(self.env, str) else []
-        homes = [path.rpartition(":")[0] for path in paths]
+        code = self._code()
+        homes = [each.rpartition(":")[0] for each in code if isinstance(each, str)]
         if any(importing.source_beside(home, self.folder) for home in homes if not Path(home).is_absolute()):
             return (self.folder or Path.cwd()).resolve()
-        return next(filter(None, map(importing.folder_of, filter(callable, values))), None)
+        return next(filter(None, map(importing.folder_of, filter(callable, code))), None)
+
+    @property
+    def sources(self) -> list[Path]:
+        """The user's own files and packages that it names. Installed ones are left out."""
+        folder = self.code_folder or self.folder
+        paths = [each if isinstance(each, str) else importing.path_to(each) for each in self._code()]
+        homes = {path.rpartition(":")[0] for path in paths if path}
+        return sorted({source for home in homes if (source := importing.source_beside(home, folder))})
+
+    def _code(self) -> list[Any]:
+        """The environment, the network and the functions, each as an import path or as itself."""
+        spec = gymnasium.registry.get(self.env) if isinstance(self.env, str) else self.env
+        values = [value for entry in [*self.constraints, *self.budgets] for _, value in entry]
+        code = [spec.entry_point if isinstance(spec, EnvSpec) else self.env, self.algorithm.network]
+        code += [value.path for value in values if isinstance(value, Call)] + list(filter(callable, values))
+        return [each for each in code if each and not str(each).startswith("rllib_ntk.")]
+
+    def moved(self, to: Callable[[Path], Path]) -> Self:
+        """The same experiment, with the code that was at each path now at `to(path)`."""
+        folder = self.folder and to(self.folder.resolve())
+        return self.model_copy(update={"env": making.moved(self.env, self.folder, to), "folder": folder})
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         if folder := self.code_folder:
@@ -125,7 +144,7 @@ class Experiment(BaseModel):
         try:
             return making.make_env(self.env, self.env_config, self.folder, render_mode)
         except InputError as error:
-            raise self._located(error) from error.__cause__
+            raise self.located(error) from error.__cause__
 
     def problem(self) -> Problem:
         """The constraints and budgets, resolved against the environment's spaces and built-in names."""
@@ -136,14 +155,14 @@ class Experiment(BaseModel):
                 actions = ActionLayout.from_space(env.action_space, names.actions)
                 return Problem(observations, actions, names.define, self.constraints, self.budgets)
             except InputError as error:
-                raise self._located(error) from error.__cause__
+                raise self.located(error) from error.__cause__
 
     def _actions(self, env: gymnasium.Env) -> dict[str, Any]:
         if isinstance(self.actions, Mapping):
             return self.actions
         return dict(ActionLayout.from_space(env.action_space, self.actions).names)
 
-    def _located(self, error: InputError) -> InputError:
+    def located(self, error: InputError) -> InputError:
         """The error with the file's name, and the line of the entry that its message starts with."""
         message = str(error)
         return self._origins.error(self._origins.narrowed(self._subject(message), message), message)

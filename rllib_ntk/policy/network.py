@@ -65,7 +65,10 @@ def _layers(inputs: int, outputs: int, architecture: Architecture) -> nn.Module:
 
 def _users_own(inputs: int, outputs: int, architecture: Architecture) -> nn.Module:
     call = f"algorithm.network: {architecture.network}({inputs}, {outputs})"
-    build = Call(str(architecture.network)).load()
+    try:
+        build = Call(str(architecture.network)).load()
+    except InputError as error:
+        raise InputError(f"algorithm.network: {error}") from None
     try:
         module = build(inputs, outputs)
         shape = tuple(module.float().eval()(torch.zeros(2, inputs)).shape)

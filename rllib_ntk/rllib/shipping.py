@@ -1,6 +1,5 @@
 """Taking the user's code to other nodes, as Ray's working directory, and finding it there."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from rllib_ntk.envs.importing import search_folder
-from rllib_ntk.envs.making import EnvSource, portable
+from rllib_ntk.envs.making import portable
 from rllib_ntk.experiment.schema import Experiment
 
 _ORIGIN = "RLLIB_NTK_WORKING_DIR"  # the driver's folder that a worker's working directory is a copy of
@@ -40,15 +39,7 @@ def local_copy(path: Path) -> Path:
 
 def relocated(experiment: Experiment) -> Experiment:
     """The experiment with its code where this process has it."""
-    folder = experiment.folder and local_copy(experiment.folder.resolve())
-    return experiment.model_copy(update={"env": _relocated_env(experiment.env), "folder": folder})
-
-
-def _relocated_env(env: Any) -> EnvSource:
-    if isinstance(env, EnvSpec):
-        return dataclasses.replace(env, entry_point=_relocated_env(env.entry_point))  # type: ignore[arg-type]
-    home, _, name = env.rpartition(":") if isinstance(env, str) else ("", "", "")
-    return f"{local_copy(Path(home))}:{name}" if Path(home).is_absolute() else env
+    return experiment.moved(local_copy)
 
 
 def _working_dir() -> Path | None:

@@ -17,6 +17,7 @@ from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE, DamagedFile, load_policy
 from rllib_ntk.runs.checkpoints import checkpoint_bytes, read_checkpoint
+from rllib_ntk.runs.code_copy import with_its_code
 from rllib_ntk.runs.tables import EPISODES, UPDATES
 
 FORMAT = 1  # of summary.json and the two tables
@@ -25,6 +26,10 @@ CHECKPOINTS_KEPT = 2
 _LOCK = ".lock"
 
 logger = logging.getLogger("rllib_ntk")
+
+
+def _checkpoint_name(update: int) -> str:
+    return f"update-{update:09d}.safetensors"
 
 
 class RunFolder:
@@ -62,6 +67,12 @@ class RunFolder:
             for name in (EXPERIMENT, EPISODES, UPDATES, SUMMARY, POLICY_FILE, CHECKPOINTS)
         )
 
+    def is_a_false_start(self) -> bool:
+        """Whether its run failed before the first update, so that a mended file may start here again."""
+        if [path.name for path in self.checkpoints()] != [_checkpoint_name(0)]:
+            return False
+        return not self.summary()["finished"] and self.require(UPDATES).read_bytes().count(b"\n") <= 2
+
     def require(self, name: str) -> Path:
         if not self.holds_a_run():
             raise InputError(
@@ -74,7 +85,8 @@ class RunFolder:
         return self.path / name
 
     def experiment(self, overrides: Overrides = ()) -> Experiment:
-        return load_experiment(self.require(EXPERIMENT), overrides, needs_stop=False)
+        stored = load_experiment(self.require(EXPERIMENT), overrides, needs_stop=False)
+        return with_its_code(stored, self.path)
 
     def policy(self) -> Policy:
         """The saved policy. Imports any Python function or network that the experiment names."""
@@ -123,7 +135,7 @@ class RunFolder:
         for name in EPISODES, UPDATES:  # the checkpoint counts on these rows, so they reach the disk first
             with (self.path / name).open("ab") as file:
                 os.fsync(file.fileno())
-        name = f"update-{update:09d}.safetensors"
+        name = _checkpoint_name(update)
         self.write(f"{CHECKPOINTS}/{name}", checkpoint_bytes(state))
         # Any with a later number belong to a history that was rewound.
         kept = [path for path in self.checkpoints() if path.name <= name][-CHECKPOINTS_KEPT:]

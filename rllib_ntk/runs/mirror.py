@@ -10,6 +10,7 @@ from pyarrow import fs
 
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.storage import POLICY_FILE
+from rllib_ntk.runs.code_copy import CODE
 from rllib_ntk.runs.folder import CHECKPOINTS, EXPERIMENT, SUMMARY, RunFolder
 from rllib_ntk.runs.tables import EPISODES, UPDATES
 
@@ -45,8 +46,11 @@ class MirroredFolder(RunFolder):
 
     def publish(self) -> None:
         names = [path.relative_to(self.path).as_posix() for part in _PARTS for path in self.path.glob(part)]
+        code = [path for path in (self.path / CODE).rglob("*") if path.suffix in (".py", ".json")]
+        names = [path.relative_to(self.path).as_posix() for path in code] + names
         with _explained(self.name):
-            self.filesystem.create_dir(f"{self.remote}/{CHECKPOINTS}")
+            for folder in {f"{self.remote}/{name}".rpartition("/")[0] for name in {*names} - {*self._sent}}:
+                self.filesystem.create_dir(folder)
             for name in names:
                 if self._sent.get(name) != (stamp := self._stamp(name)):
                     with self.filesystem.open_output_stream(f"{self.remote}/{name}") as target:

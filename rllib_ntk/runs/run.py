@@ -14,6 +14,7 @@ from rllib_ntk.learning.teacher import Memory
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE, policy_bytes
 from rllib_ntk.runs.candidates import Candidates, Weights
+from rllib_ntk.runs.code_copy import code_files
 from rllib_ntk.runs.finishing import finish
 from rllib_ntk.runs.folder import EXPERIMENT, RunFolder
 from rllib_ntk.runs.progress import Progress
@@ -24,7 +25,7 @@ CHECKPOINT_SECONDS = 20
 
 def checkpoint_to_resume(folder: RunFolder, experiment: Experiment, resume: bool) -> dict[str, Any] | None:
     """The state to go on from, or None to start afresh. Refuses whatever would overwrite or mix runs."""
-    if not folder.holds_a_run():
+    if not folder.holds_a_run() or (not resume and folder.is_a_false_start()):
         return None
     if not resume:
         raise InputError(
@@ -161,3 +162,5 @@ class Run:
 
     def _write_experiment(self) -> None:
         self.folder.write(EXPERIMENT, record_of(self.experiment).encode())
+        for name, content in code_files(self.experiment, self.folder.path):
+            self.folder.write(name, content)

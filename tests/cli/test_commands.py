@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from rllib_ntk import __version__
-from rllib_ntk.cli import app
+from tests.cli.running import refusal, run
 
 ENV = """
 import gymnasium, numpy as np
@@ -45,18 +44,6 @@ algorithm: {hidden: [8], batch_steps: 64, epochs: 1, judge_episodes: 120}
 stop: {env_steps: 128}
 """
 NAME = "[/bold] :smile: précis"
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def refusal(*arguments):
-    result = run(*arguments, status=2)
-    assert "Traceback" not in result.output
-    return result.stderr
 
 
 def steps_of(folder):

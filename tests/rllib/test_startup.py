@@ -28,6 +28,10 @@ def test_a_cluster_of_two_nodes_gets_the_users_files(tmp_path):
     for notes in tmp_path / "joined", tmp_path / "submitted":
         assert RunFolder(notes / "run").summary()["finished"]
         assert_rows_are_whole(notes / "run")
+        assert {file.name for file in (notes / "run" / "code").glob("*.py")} == {
+            "track.py",
+            "track_physics.py",
+        }
         on_second = [reset for reset in resets(notes) if reset["node"] == found["second_node"]]
         assert len(on_second) >= RunFolder(notes / "run").summary()["episodes"] > 0
         assert all("working_dir_files" in reset["file"] for reset in on_second)

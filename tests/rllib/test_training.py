@@ -77,6 +77,7 @@ def test_a_run_in_a_bucket_resumes_from_it(unbroken_run, tmp_path):
     train(experiment(), uri, resume=True)
     bucket.get(f"{name}/", str(tmp_path), recursive=True)
     assert_same_run(tmp_path, unbroken_run)
+    assert (tmp_path / "code" / "track_physics.py").is_file()
     assert len(bucket.ls(f"{name}/checkpoints")) == 2 and b'"finished": true' in bucket.cat(
         f"{name}/summary.json"
     )

@@ -1,0 +1,5 @@
+import torch
+
+
+def linear(inputs, outputs):
+    return torch.nn.Linear(inputs, outputs)
