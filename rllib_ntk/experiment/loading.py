@@ -27,6 +27,10 @@ def load_experiment(
     path = Path(os.path.expanduser(name))
     if name in preset_names() and not path.is_file():
         folder, (data, origins) = None, parse_yaml(preset_text(name), f"preset {name}")
+    elif os.path.isdir(path):
+        raise InputError(
+            f"{name}: this is a folder. Give an experiment file, or `train` a run with --resume."
+        )
     elif os.path.exists(path):
         folder, (data, origins) = path.parent, read_with_origins(name)
     else:

@@ -85,7 +85,12 @@ class RunFolder:
         return self.path / name
 
     def experiment(self, overrides: Overrides = ()) -> Experiment:
-        stored = load_experiment(self.require(EXPERIMENT), overrides, needs_stop=False)
+        path = self.require(EXPERIMENT)
+        if b"versions" not in path.read_bytes():  # cut short, it may still be valid, and lack a budget
+            raise InputError(
+                f"{path} is truncated: it lacks its last entry, `versions`. Copy the run folder again, whole."
+            )
+        stored = load_experiment(path, overrides, needs_stop=False)
         return with_its_code(stored, self.path)
 
     def policy(self) -> Policy:

@@ -127,6 +127,7 @@ def test_resume_follows_an_edited_stop_and_tells_of_other_edits(file, copy):
 
 
 def test_resume_needs_only_the_folder(copy):
+    assert "--resume" in refusal("train", copy)
     run("train", copy, "--resume", "--set", "stop.episodes=48")
     assert steps_of(copy) == [0, 64, 128, 192]
 
@@ -180,6 +181,9 @@ def test_verify_fails_on_a_region_that_was_never_taught(file):
     ("name", "content", "message"),
     [
         ("policy.safetensors", b"\0\1", "truncated"),
+        ("experiment.yaml", b"format: 1\nenv: CartPole-v1\n", "truncated"),
+        ("experiment.yaml", b"format: 99\nversions: {}\n", "newer"),
+        ("code/origin.json", b'{"fol', "truncated"),
         ("summary.json", b'{"form', "truncated"),
         ("summary.json", b'{"format": 99}', "newer version"),
     ],

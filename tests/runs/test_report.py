@@ -27,7 +27,7 @@ CARTPOLE = {
     "env_config": {"max_episode_steps": 20},
     "constraints": [
         {"name": "point", "at": {"angle": -0.2}, "action": "left", "at_least": 0.9},
-        {"name": BOLD, "when": "angle > 0.02 and angle_dot > 0", "action": "right", "at_least": 0.95},
+        {"name": BOLD, "when": "angle > 0.02 and angle_dot >= 0", "action": "right", "at_least": 0.95},
         {"name": "idle", "when": "x > 100", "action": "left", "at_least": 0.6},
     ],
     "budgets": [{"name": MATH, "stay_in": "abs(angle) < 0.05", "at_least": 0.9}],

@@ -84,7 +84,7 @@ class FastRoad:
             _drive(car, lanes, traffic)
         _move(drivers)
         reach = _DIAGONAL + pilot.speed * STEP
-        for car in traffic:
+        for car in traffic:  # noqa: SIM110 (this runs on every step, and a generator is slower)
             if hypot(car.x - pilot.x, car.y - pilot.y) <= reach and _collides(pilot, car):
                 return True
         return False
