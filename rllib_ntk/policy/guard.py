@@ -56,7 +56,7 @@ class Guard:
         """Take the conditions in file order, and keep each one that can hold with those kept so far."""
         kept, witness = np.zeros_like(fired), np.full(self.cells, 1 / self.cells)
         sets, targets = np.zeros((0, self.cells), bool), np.zeros(0)
-        for index in np.flatnonzero(fired):
+        for index in np.flatnonzero(fired).tolist():
             new_sets, new_targets = bounds_of(self.conditions[index])
             trial = np.vstack([sets, new_sets]), np.append(targets, new_targets)
             if (found := witness_for(*trial)) is not None:

@@ -44,7 +44,7 @@ class Network(nn.Module):
 
     def first_layer(self) -> tuple[Tensor, Tensor] | None:
         """The weight and bias that can absorb a change of the input scaling, if there are such."""
-        first = (linear_stack(self.mlp) or [None])[0]
+        first = next(iter(linear_stack(self.mlp) or ()), None)
         return (first.weight, first.bias) if isinstance(first, nn.Linear) and first.bias is not None else None
 
 

@@ -11,8 +11,8 @@ from rllib_ntk.runs.progress import Progress
 
 EPISODES, UPDATES = "episodes.csv", "updates.csv"
 FIGURES = (
-    "mean_return", "guard_rate", "conflicts", "memory", "entropy", "critic_loss", "step_kept", "slack", "rounds", "rows",
-    "kernel_seconds", "qp_seconds", "sample_seconds", "learn_seconds", "seconds",
+    "mean_return", "guard_rate", "conflicts", "memory", "entropy", "critic_loss", "step_kept", "slack",
+    "rounds", "rows", "kernel_seconds", "qp_seconds", "sample_seconds", "learn_seconds", "seconds",
 )  # fmt: skip
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
