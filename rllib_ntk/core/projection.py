@@ -18,7 +18,7 @@ from rllib_ntk.core.team import SOLO, Team
 
 MAX_ROUNDS = 200
 MAX_STEP = 1.0  # in weight norm, per round: the linearisation is not to be trusted further
-WORST_HARD, WORST_SOFT = 200, 64  # rows that join those that were active in the last round
+WORST_ROWS = 200  # of each kind, join those that were active in the last round
 HARD_RIDGE, SOFT_RIDGE = 1e-7, 1e-3
 EQUAL_TOLERANCE = 1e-4  # in log-odds, so at most 2.5e-5 in probability
 OVERSHOOT = 1e-2  # an inequality is aimed this far inside, so that curvature leaves it met
@@ -57,7 +57,7 @@ def project(
         if done == max_rounds or not miss.isfinite().all():
             break
         chosen = _working_set(rows, miss, active)
-        mu, change = _step(network, cell_logits, rows[chosen], odds[chosen], effort, team)
+        mu, change = correction(network, cell_logits, rows[chosen], odds[chosen], effort, team)
         active[chosen] = mu != 0
         pressure[chosen] += mu.abs()
         move_weights(network, change)
@@ -74,16 +74,16 @@ def project(
 
 def _working_set(rows: Rows, miss: Tensor, active: Tensor) -> Tensor:
     chosen = active.clone()
-    for kind, count in (rows.hard, WORST_HARD), (~rows.hard, WORST_SOFT):
+    for kind in rows.hard, ~rows.hard:
         near = (kind & (miss > -FAR_INSIDE)).nonzero()[:, 0]
-        chosen[near if len(near) <= count else near[miss[near].topk(count).indices]] = True
+        chosen[near if len(near) <= WORST_ROWS else near[miss[near].topk(WORST_ROWS).indices]] = True
     return chosen.nonzero()[:, 0]
 
 
-def _step(
+def correction(
     network: nn.Module, cell_logits: CellLogits, rows: Rows, odds: Tensor, effort: Effort, team: Team
 ) -> tuple[Tensor, Tensor]:
-    """μ and Jᵀμ. The first learner solves, and all get the same change."""
+    """One round's μ and Jᵀμ, for rows that score `odds`. The first learner solves, and all get the same change."""
     started, mine = perf_counter(), team.share(len(rows))
     tangent = rows[mine].linearise(network, cell_logits)
     kernel = team_kernel(tangent, len(rows), team).cpu().numpy()

@@ -20,13 +20,13 @@ class Dual(BaseModel):
 
     method: Literal["pid", "ascent", "fixed"] = "pid"
     """`pid` is scale-free. `ascent` is projected gradient ascent in the cost's own units. `fixed` never moves."""
-    step: Positive = 0.3
+    step: Positive = 0.1
     """The dual step size: the integral gain of `pid`, the η of `ascent`."""
     schedule: Literal["constant", "inverse_sqrt", "inverse", "exponential"] = "constant"
     """How the step size falls."""
     half_life: Positive = 100
     """The number of updates after which the schedule has halved the step size."""
-    proportional: NonNegative = 2.0
+    proportional: NonNegative = 0.8
     """The gain of `pid` on the recent violation. It is what stops the multipliers from circling."""
     initial: NonNegative | list[NonNegative] = 0.0
     """Where `ascent` starts and `fixed` stays: one number, or one per budget, in reward per unit of cost."""
@@ -86,10 +86,10 @@ class Settings(BaseModel):
 
     memory: Count = 20_000
     """How many states flagged by rules and regions the learner keeps."""
-    margin: NonNegative = 1.5
+    margin: NonNegative = 0.5
     """How far past a rule's or region's bound the network is taught, in log-odds."""
     penalty: NonNegative = 0.0
-    """The weight of a loss on the network's shortfall at flagged states and their neighbours."""
+    """The weight of a loss on the network's shortfall at points, flagged states and their neighbours."""
     region_search: Literal["gradient", "max_deviation", "max_return"] = "gradient"
     """How a region's worst states are found. The last two pick one of 30 fixed states, as in Remark 8."""
     repair_seconds: NonNegative = 60

@@ -13,12 +13,11 @@ from rllib_ntk.core.rows import Effort, Rows
 from rllib_ntk.core.team import Team
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.learning.first_fit import fit_points
+from rllib_ntk.learning.nudging import nudge
 from rllib_ntk.learning.regions import RegionSearch
 from rllib_ntk.learning.teacher import Memory, Teacher, point_rows
 from rllib_ntk.policy.policy import Policy
 
-SOFT_ROUNDS = 2  # per update
-SOFT_ROWS = 256, 512  # of the memory: the worst, and others, by which a round is seen to do harm
 PAPER_ROWS = 256  # the worst flagged states of a minibatch
 SHRINKING = (1.0, 0.5, 0.125)  # the shares of an update that are tried before it is undone
 
@@ -69,28 +68,18 @@ class Enforcement:
         """
         if self.settings.enforce != "project":
             return 1.0
-        network, rows = self.policy.network.mlp, point_rows(self.policy)
-        owners = self.policy.problem.points.owner
         if self.policy.problem.conditions:
-            found = self.search.find(rng)
-            self.memory.visit(states)
-            self.memory.add(np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)]))
-            soft, conditions = self.teacher.worst_with_conditions(
-                self.memory.states, self.memory.kept, *SOFT_ROWS
-            )
-            rows, owners = Rows.join([rows, soft]), np.append(owners, self._positions[conditions])
+            self._teach(states, kept, rng)
+        network, rows = self.policy.network.mlp, point_rows(self.policy)
         if not len(rows):
             return 1.0
         after = flat_weights(network)
         for share in SHRINKING:
             if share < 1:
                 set_weights(network, torch.lerp(before, after, share))
-            soft_rounds = SOFT_ROUNDS if share == 1 else 0
-            projection = project(
-                network, self.policy.head.cell_logits, rows, self.effort, self.team, soft_rounds
-            )
+            projection = project(network, self.policy.head.cell_logits, rows, self.effort, self.team)
             if projection.converged:
-                np.add.at(self.pressure, owners, projection.pressure.cpu().numpy())
+                np.add.at(self.pressure, self.policy.problem.points.owner, projection.pressure.cpu().numpy())
                 break
         else:
             share = 0.0
@@ -100,3 +89,10 @@ class Enforcement:
                 "The points could not be restored after an update, so it was %s. A lower lr may help.", fate
             )
         return share
+
+    def _teach(self, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator) -> None:
+        found = self.search.find(rng)
+        self.memory.visit(states)
+        self.memory.add(np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)]))
+        conditions, pressure = nudge(self.teacher, self.memory, states, rng, self.effort)
+        np.add.at(self.pressure, self._positions[conditions], pressure)

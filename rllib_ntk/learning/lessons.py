@@ -13,11 +13,14 @@ NOISE = 0.7  # at most, in the features' running deviations
 
 
 def neighbours(policy: Policy, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A perturbed copy of each state, inside the observation space."""
+    """A perturbed copy of each state, inside the observation space. A category is now and then drawn anew."""
     layout, scale = policy.problem.observations, policy.network.encoder.scale.cpu().numpy()
     near = states.astype(np.float64)
     reach = rng.uniform(0, NOISE, (len(near), 1))
     near[:, layout.categories == 0] += reach * scale * rng.standard_normal((len(near), len(scale)))
+    whole = np.flatnonzero(layout.categories)
+    redrawn = layout.low[whole] + rng.integers(layout.categories[whole], size=(len(near), len(whole)))
+    near[:, whole] = np.where(rng.random(redrawn.shape) < 1 / layout.size, redrawn, near[:, whole])
     return near.clip(layout.low, layout.high).astype(layout.dtype)
 
 

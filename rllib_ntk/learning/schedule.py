@@ -13,8 +13,8 @@ ENVS = 8
 FIRST_BATCH, FIRST_BATCH_WITH_BUDGETS, LARGEST_BATCH = 512, 2048, 8192
 GROWTH = 1 / 50  # of the steps so far
 MINIBATCHES = 4
-SLOWEST, POWER = 0.1, 0.75
-SETTLING_STEPS = 300_000
+SLOWEST, POWER = 0.1, 0.75  # the pace is the advantages' relative size to this power
+SETTLING_STEPS = 300_000  # with budgets, it falls as 1 / steps from here
 
 
 class Request(NamedTuple):

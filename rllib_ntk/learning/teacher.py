@@ -68,15 +68,14 @@ class Teacher:
 
     @torch.no_grad()
     def worst_with_conditions(
-        self, states: np.ndarray, kept: np.ndarray, count: int, others: int = 0
+        self, states: np.ndarray, kept: np.ndarray, count: int
     ) -> tuple[Rows, np.ndarray]:
-        """Those rows and about `others` more, evenly spaced, with their conditions. Each learner scores its share."""
+        """Those rows, and the condition that each stands for. Each learner scores its share."""
         mine, encoder = self.team.share(len(states)), self.policy.network.encoder
         misses = self.team.gather(self.misses(self.policy.outputs(states[mine])), len(states))
         state, condition = self.policy.tensor(kept).nonzero().T
-        if len(state) > count + others:
+        if len(state) > count:
             chosen = misses[state, condition].topk(count, sorted=False).indices
-            chosen = torch.cat([chosen, torch.linspace(0, len(state) - 1, others).to(chosen)]).unique()
             state, condition = state[chosen], condition[chosen]
         inputs, equal = encoder(self.policy.tensor(states[state.cpu().numpy()])), self.equal[condition]
         rows = Rows(inputs, self.cells[condition], self.target[condition], equal, torch.zeros_like(equal))

@@ -11,7 +11,7 @@ from torch import Tensor
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.core.advantages import standardised
 from rllib_ntk.core.kernel import flat_weights
-from rllib_ntk.core.rows import Effort
+from rllib_ntk.core.rows import Effort, log_odds
 from rllib_ntk.core.team import SOLO, Team
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.settings import Settings
@@ -24,6 +24,7 @@ from rllib_ntk.learning.lessons import lessons
 from rllib_ntk.learning.optimiser import Optimiser
 from rllib_ntk.learning.scaling import InputStatistics, expected_spread, first_scaling
 from rllib_ntk.learning.schedule import Pace, minibatch_size
+from rllib_ntk.learning.teacher import point_rows
 from rllib_ntk.learning.valuation import Valuation
 from rllib_ntk.policy.distributions import Gaussian
 from rllib_ntk.policy.guard import Plan
@@ -214,10 +215,20 @@ class Trainer:
         loss = policy_losses(logp, entropy, steps, self.settings, self.pace.share).sum()
         if isinstance(self.policy.head, Gaussian):
             loss = loss + self.policy.head.overreach(outputs)
-        if self.settings.penalty and self.problem.conditions:
-            misses = self.enforcement.teacher.misses(self.policy.network.mlp(steps.lesson_inputs))
-            loss = loss.add((misses.relu() * steps.lesson_kept).sum(), alpha=self.settings.penalty)
-        return loss
+        return (
+            loss.add(self._shortfalls(steps), alpha=self.settings.penalty) if self.settings.penalty else loss
+        )
+
+    def _shortfalls(self, steps: Experience) -> Tensor:
+        """In log-odds: at each step's lesson, and per step the mean over the points."""
+        network, total = self.policy.network.mlp, steps.logp.new_zeros(())
+        if self.problem.conditions:
+            misses = self.enforcement.teacher.misses(network(steps.lesson_inputs))
+            total = total + (misses.relu() * steps.lesson_kept).sum()
+        if len(rows := point_rows(self.policy)):
+            odds = log_odds(self.policy.head.cell_logits(network(rows.inputs)), rows.cells)
+            total = total + len(steps.logp) * rows.miss(odds).relu().mean().to(total.dtype)
+        return total
 
     def _figures(self, **figures: float) -> dict[str, Any]:
         margins = self.policy.point_margins()

@@ -12,6 +12,8 @@ from rllib_ntk.runs.playing import Played
 
 EPISODES_EACH, FEWEST_EACH = 30, 5
 FINALISTS = 2
+FAR_BEHIND = 2.0  # deviations of an episode's return
+_OUTSIDE = 2
 _Z = NormalDist().inv_cdf(1 - ERROR_RATE)
 _LIKELY = 0.5  # standard errors of room, beyond what the judging needs
 
@@ -33,7 +35,14 @@ def pick(
         return names[0]
 
     def ranked(results: Mapping[str, Played]) -> list[str]:
-        return sorted(results, key=lambda name: standing(results[name], limits, sizes, judged))
+        standings = {name: standing(played, limits, sizes, judged) for name, played in results.items()}
+        inside = [results[name].returns for name in results if standings[name][0] < _OUTSIDE]
+        # Doing nothing is easily shown to be safe. That does not make it better than a policy that does the task.
+        least = max((returns.mean() - FAR_BEHIND * returns.std() for returns in inside), default=-np.inf)
+        lags = {name: results[name].returns.mean() < least for name in results}
+        return sorted(
+            results, key=lambda name: (standings[name][0] == _OUTSIDE or lags[name], standings[name])
+        )
 
     results = {name: play(name, each, 0) for name in names}
     more = (min(judged, affordable) - each * len(names)) // FINALISTS
@@ -58,5 +67,5 @@ def standing(
             room = min(room, (slack / error - _Z * sqrt(ratio)) / sqrt(1 + ratio))
     loss = -float(played.returns.mean())
     if violation:
-        return 2, violation, loss
+        return _OUTSIDE, violation, loss
     return (0, 0.0, loss) if room >= _LIKELY and not played.cut else (1, -room, loss)

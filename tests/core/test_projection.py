@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from rllib_ntk.core.kernel import flat_weights
-from rllib_ntk.core.projection import MAX_ROUNDS, MAX_STEP, WORST_HARD, project
+from rllib_ntk.core.projection import MAX_ROUNDS, MAX_STEP, WORST_ROWS, project
 from rllib_ntk.core.rows import Effort, Rows
 from tests import networks
 from tests.networks import jacobian, stack
@@ -80,7 +80,7 @@ def test_two_thousand_points_take_small_programs():
 
     assert len(rows) == 2000 and project(network, SAME, rows, effort).converged
     assert margins(network, rows).min() > -1e-6
-    assert effort.rows <= 2 * WORST_HARD
+    assert effort.rows <= 2 * WORST_ROWS
 
 
 def test_rows_that_hold_leave_the_weights_alone():

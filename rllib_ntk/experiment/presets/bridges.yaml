@@ -7,5 +7,8 @@ budgets:
     over: discounted
     gamma: 0.99
     at_most: 0.01
-algorithm: {gamma: 0.99}
-stop: {env_steps: 500_000}
+algorithm:
+  entropy: 0.07           # only the goal pays, and the optimum mixes two paths: both must stay explored
+  hidden: [64]            # enough for 225 cells, at a third of the time
+  judge_episodes: 100_000 # episodes are cheap, and the more there are, the closer to the limit training aims
+stop: {env_steps: 1_500_000}

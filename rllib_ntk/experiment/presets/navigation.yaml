@@ -6,5 +6,5 @@ budgets:
   - {name: rectangle, cost: info.rectangle, over: mean, at_most: 0.001}
   - {name: upper_ellipse, cost: info.upper_ellipse, over: mean, at_most: 0.001}
   - {name: l_shape, cost: info.l_shape, over: mean, at_most: 0.001}
-algorithm: {rbf: 21}
-stop: {env_steps: 1_500_000}
+algorithm: {rbf: 21, hidden: [64]}
+stop: {env_steps: 500_000}
