@@ -15,10 +15,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
 
+import rllib_ntk.envs  # noqa: F401  (registers the highway pilot)
+from benchmarks.peers.double_dqn import DoubleDQN
 from benchmarks.peers.record import WINDOW, Record
 
-ALGORITHMS = {"ppo": PPO, "dqn": DQN}
-TARGETS = {"CartPole-v1": 475, "LunarLander-v3": 200}
+ALGORITHMS = {"ppo": PPO, "dqn": DQN, "ddqn": DoubleDQN}
+PILOT = "rllib_ntk/HighwayPilot-v0"
+TARGETS = {"CartPole-v1": 475, "LunarLander-v3": 200, PILOT: 30}
 PACKAGES = ["stable-baselines3", "gymnasium", "numpy", "torch"]
 
 # From the Zoo's hyperparams/ppo.yml and dqn.yml. "lin_X" falls linearly from X to 0 over the run.
@@ -75,12 +78,16 @@ SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
         "exploration_final_eps": 0.1,
         "policy_kwargs": {"net_arch": [256, 256]},
     },
+    # The Zoo has no highway task. PPO gets Stable-Baselines3's defaults, and DQN the Zoo's for LunarLander.
+    ("ppo", PILOT): {"n_envs": 1, "n_timesteps": 50_000},
 }
+SETTINGS["dqn", PILOT] = SETTINGS["dqn", "LunarLander-v3"] | {"n_timesteps": 25_000}
 
 
 class RecordUntilTarget(BaseCallback):
-    def __init__(self, record: Record, target: float) -> None:
+    def __init__(self, record: Record, target: float, episodes: float) -> None:
         super().__init__()
+        self.episodes_left = episodes
         self.record = record
         self.target = target
         self.reached = False
@@ -89,8 +96,9 @@ class RecordUntilTarget(BaseCallback):
         for info in self.locals["infos"]:
             if "episode" in info:
                 self.record.add(self.num_timesteps, {"return": float(info["episode"]["r"])})
+                self.episodes_left -= 1
                 self.reached |= self.record.recent_mean("return", WINDOW) >= self.target
-        return not self.reached
+        return not self.reached and self.episodes_left > 0
 
 
 def scheduled(value: Any) -> Any:
@@ -99,11 +107,11 @@ def scheduled(value: Any) -> Any:
     return value
 
 
-def run(algorithm: str, env: str, seed: int) -> None:
+def run(algorithm: str, env: str, seed: int, episodes: int | None) -> None:
     torch.set_num_threads(1)
-    settings = SETTINGS[algorithm, env]
+    settings = SETTINGS[algorithm.replace("ddqn", "dqn"), env]
     record = Record(
-        f"zoo-{algorithm}-{env}",
+        f"zoo-{algorithm}-{env.rpartition('/')[2]}" + (f"-first-{episodes}" if episodes else ""),
         seed,
         PACKAGES,
         env=env,
@@ -115,7 +123,7 @@ def run(algorithm: str, env: str, seed: int) -> None:
     step_budget = arguments.pop("n_timesteps")
     envs = make_vec_env(env, n_envs=arguments.pop("n_envs"), seed=seed)
     model = ALGORITHMS[algorithm]("MlpPolicy", envs, seed=seed, device="cpu", **arguments)
-    callback = RecordUntilTarget(record, TARGETS[env])
+    callback = RecordUntilTarget(record, TARGETS[env], episodes or float("inf"))
     model.learn(step_budget, callback=callback)
     record.finish(model.num_timesteps, callback.reached)
 
@@ -125,4 +133,7 @@ if __name__ == "__main__":
     parser.add_argument("algorithm", choices=ALGORITHMS)
     parser.add_argument("env", choices=TARGETS)
     parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument(
+        "--episodes", type=int, help="stop after this many; the schedules stay those of a whole run"
+    )
     run(**vars(parser.parse_args()))

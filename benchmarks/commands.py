@@ -1,0 +1,135 @@
+"""Wall time of every interface, on a small and a large input. Run it on idle cores."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+from timeit import repeat
+
+import numpy as np
+
+from benchmarks.harness import ROOT, main, publish, spread
+
+REPEATS = 3
+COMMAND = ["-m", "rllib_ntk"]
+
+
+def seconds(*arguments: object) -> float:
+    started = perf_counter()
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
+    if done.returncode > 1:  # 1 only says that a verdict was not met
+        raise RuntimeError(done.stderr)
+    return perf_counter() - started
+
+
+def start_up() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = (f"{scratch}/{number}" for number in count())
+        torch = ("`import torch`", lambda: seconds("-c", "import torch"))
+        pairs = [
+            ("`--help`", lambda: seconds(*COMMAND, "--help"), *torch, "faster"),
+            ("`check highway`", lambda: seconds(*COMMAND, "check", "highway"), *torch, "at most 2x its time"),
+            (
+                "`train cartpole` to its first episodes, and out",
+                lambda: seconds(
+                    *COMMAND, "train", "cartpole", "--out", next(folders), "--set", "stop.episodes=1"
+                ),
+                "RLlib's PPO, the same",
+                lambda: seconds("-m", "benchmarks.peers.plain_ppo"),
+                "faster",
+            ),
+        ]
+        rows = []
+        for name, ours, other, theirs, target in pairs:
+            times = np.transpose([(ours(), theirs()) for _ in range(REPEATS)])
+            rows.append(
+                {
+                    "": name,
+                    "Seconds": spread(times[0], 2),
+                    "Beside": other,
+                    "Its seconds": spread(times[1], 2),
+                    "Target": target,
+                }
+            )
+    publish("start-up", rows)
+
+
+def _experiment(large: bool) -> dict:
+    """Acrobot has no preset, and nothing was tuned on it."""
+    grid = np.linspace(-3, 3, 500 if large else 5).tolist()
+    rules = [
+        {
+            "name": f"pump {i}",
+            "when": f"angle2_dot > {1 + i / 10}",
+            "action": "positive",
+            "at_least": 0.6 + i / 200,
+        }
+        for i in range(40 if large else 1)
+    ]
+    point = {
+        "name": "back",
+        "at": {"obs[0]": 1, "obs[2]": 1, "obs[4]": grid, "obs[5]": [-3, -2]},
+        "action": "negative",
+        "at_least": 0.8,
+    }
+    region = {"name": "fast", "within": {"obs[5]": [12, 20]}, "action": "positive", "at_least": 0.6}
+    return {
+        "env": "Acrobot-v1",
+        "constraints": [point, region, *rules],
+        "algorithm": {"hidden": [256, 256] if large else [256]},
+        "stop": {"env_steps": 50_000 if large else 5000},
+    }
+
+
+_PYTHON = """
+import sys
+from rllib_ntk import ConstrainedPGConfig
+algorithm = ConstrainedPGConfig.from_file(sys.argv[1]).run(out=sys.argv[2]).build_algo()
+while not algorithm.train()["done"]:
+    pass
+algorithm.stop()
+"""
+
+
+def _timings(large: bool, folder: Path) -> dict[str, float]:
+    from rllib_ntk import load_policy
+
+    file, sweep, run = folder / "experiment.json", folder / "sweep.yaml", folder / "run"
+    file.write_text(json.dumps(_experiment(large)))
+    sweep.write_text(json.dumps({"experiment": file.name, "seeds": [0]}))
+    times = {
+        "`init`": seconds(*COMMAND, "init", "Acrobot-v1", "--out", folder / "new.yaml"),
+        "`check`": seconds(*COMMAND, "check", file),
+        "`train`": seconds(*COMMAND, "train", file, "--out", run),
+        "the same from Python": seconds("-c", _PYTHON, file, folder / "python"),
+        "the same as a `tune` trial, Ray's start included": seconds(
+            *COMMAND, "tune", sweep, "--out", folder / "sweep"
+        ),
+        "`evaluate`": seconds(*COMMAND, "evaluate", run, "--episodes", 1000 if large else 100),
+        "`verify`": seconds(*COMMAND, "verify", run),
+        "`report`": seconds(*COMMAND, "report", run),
+        "`export`": seconds(*COMMAND, "export", run, "--out", folder / "policy.onnx"),
+    }
+    policy, guarded = load_policy(run), np.array([1, 0, 1, 0, 0, 6], np.float32)
+    return times | {
+        "1,000 calls of `act`, rules firing": min(repeat(lambda: policy.act(guarded), number=1000, repeat=3))
+    }
+
+
+def interfaces() -> None:
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        times = _timings(False, Path(small)), _timings(True, Path(large))
+    publish(
+        "interfaces",
+        [
+            {"Seconds": name, "Small": f"{times[0][name]:.2f}", "Large": f"{times[1][name]:.2f}"}
+            for name in times[0]
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main(__doc__, start_up, interfaces)
