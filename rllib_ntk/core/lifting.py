@@ -76,7 +76,7 @@ def witness_for(sets: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     from scipy.optimize import linprog
 
     cells, soft = sets.shape[1], targets < 1
-    allowed = sets[~soft].all(0)
+    allowed = np.asarray(sets[~soft].all(0))
     if not allowed.any():
         return None
     best = linprog(

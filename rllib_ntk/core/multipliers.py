@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 SMOOTHING = 0.5
-MAX_MULTIPLIER = (
-    30.0  # of `pid`, in deviations of the reward's advantage: by then the reward no longer counts
-)
+MAX_MULTIPLIER = 30.0  # of `pid`, in deviations of the reward's advantage; the reward no longer counts
 ERROR_RANGE = (-1.0, 2.0)
 
 

@@ -29,7 +29,7 @@ def consolidate(
 
     The points are then restored. If they cannot be, or nothing was gained, the policy stays as it was.
     """
-    if not len(memory):
+    if not (len(memory) and len(memory.recent)):
         return
     teacher, network = Teacher(policy, margin + EXTRA_MARGIN), policy.network.mlp
     trained, points, tensor = policy.weights(), point_rows(policy), policy.tensor

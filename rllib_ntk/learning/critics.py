@@ -51,8 +51,9 @@ class Critics(nn.Module):
         deviation = variance.sqrt().clamp(min=1e-3 * mean.abs())
         divisor = torch.where(deviation > 0, deviation, 1)
         # A critic that has not seen its signal vary has nothing to preserve: it starts at the new mean.
-        self.weights[-1] *= (self.deviation / divisor)[:, None, None]
+        stretch = (self.deviation / divisor)[:, None, None]
+        self.weights[-1].mul_(stretch)
         shift = torch.where(self.deviation > 0, (self.mean - mean) / divisor, 0)
-        self.biases[-1].mul_((self.deviation / divisor)[:, None, None]).add_(shift[:, None, None])
+        self.biases[-1].mul_(stretch).add_(shift[:, None, None])
         self.mean, self.deviation = mean, deviation
         return (targets - mean) / divisor

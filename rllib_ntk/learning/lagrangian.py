@@ -12,11 +12,11 @@ from rllib_ntk.learning.batch import Batch
 
 MEMORY = 0.9  # of the running deviations, per update
 STANDARD_ERRORS_INSIDE = 3.0
-JUDGING_SHARE = 0.5  # of the training's steps
+JUDGING_SHARE = 0.5  # of the training's episodes
 JUDGING_RANGE = (100, 20_000)
 
 
-def episodes_to_judge(settings: Settings, env_steps: float, episodes: float) -> int:
+def episodes_to_judge(settings: Settings, episodes: int) -> int:
     """How many fresh episodes a run that has come this far can afford for its verdict."""
     return settings.judge_episodes or int(np.clip(JUDGING_SHARE * episodes, *JUDGING_RANGE))
 
@@ -77,7 +77,7 @@ class Lagrangian:
     def _errors(self) -> np.ndarray:
         """The violation of a limit drawn a little inside, far enough for fresh episodes to show it met."""
         size, deviation = np.abs(self.bounds), np.sqrt(self.cost_variance)
-        judged = episodes_to_judge(self.settings, self.env_steps, self.episodes)
+        judged = episodes_to_judge(self.settings, self.episodes)
         inside = np.minimum(STANDARD_ERRORS_INSIDE * deviation / np.sqrt(judged), size / 2)
         violation = self.signs * (self.costs - self.bounds) + inside
         scale = np.where(

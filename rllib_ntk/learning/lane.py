@@ -25,9 +25,7 @@ class Lane:
         self.running = False
         self.seed = self.clock = 0
         self.actions: list[Any] = []
-        self.totals = np.zeros(
-            1 + len(problem.limits)
-        )  # the return and the costs, up to the last batch's end
+        self.totals = np.zeros(1 + len(problem.limits))  # the return and the costs, as of the last batch
 
     def start(self, seed: int, episode: int) -> None:
         self.seed, self.clock, self.actions = seed, 0, []

@@ -38,10 +38,8 @@ def nudge(
     chosen = short[:: -(-THINNING * len(short) // WORST)]
     probes = visited[rng.integers(len(visited), size=PROBES)]
     probes = rng.permutation(np.concatenate([probes, neighbours(policy, probes, rng)]))
-    inputs, flagged = (
-        policy.network.encoder(policy.tensor(probes)),
-        policy.tensor(policy.problem.fired(probes).any(1)),
-    )
+    inputs = policy.network.encoder(policy.tensor(probes))
+    flagged = policy.tensor(policy.problem.fired(probes)).any(1)
     anchors = _anchors(teacher, inputs[~flagged][:ANCHORS], rows.cells[chosen])
     joined = Rows.join([rows[chosen], anchors])
     mu, change = correction(

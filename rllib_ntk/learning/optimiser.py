@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.kernel import trainable
+from rllib_ntk.core.kernel import flat_weights, trainable
 from rllib_ntk.core.team import Team
 
 MAX_GRADIENT_NORM = 0.5
@@ -16,7 +16,7 @@ class Optimiser:
 
     def __init__(self, module: nn.Module, kind: str, lr: float) -> None:
         self.weights, self.clips = trainable(module), kind != "sgd"
-        self.flat = nn.Parameter(torch.cat([weight.detach().reshape(-1) for weight in self.weights]))
+        self.flat = nn.Parameter(flat_weights(module))
         self.gradient = self.flat.grad = torch.zeros_like(self.flat)
         for weight, part in zip(
             self.weights, self.flat.data.split([w.numel() for w in self.weights]), strict=True

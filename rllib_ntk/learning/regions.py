@@ -20,12 +20,12 @@ class RegionSearch:
             rng = np.random.default_rng(0)
             self.grids = [states_in(self.problem, region, GRID_POINTS, rng) for _, region in self.regions]
 
-    def find(self, rng: np.random.Generator, effort: int = 1) -> np.ndarray:
+    def find(self, rng: np.random.Generator) -> np.ndarray:
         """States of all regions, [n, features]."""
         if not self.regions:
             return np.zeros((0, self.problem.observations.size), self.problem.observations.dtype)
         if self.strategy == "gradient":
-            return self._climb(rng, STARTS * effort)
+            return self._climb(rng, STARTS)
         return np.concatenate(
             [self._pick(index, grid) for (index, _), grid in zip(self.regions, self.grids, strict=True)]
         )

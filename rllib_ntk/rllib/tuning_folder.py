@@ -19,10 +19,8 @@ from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.sweep import Sweep
 from rllib_ntk.runs.mirror import folder_at
-from rllib_ntk.runs.ranking import TrialRecord, ranking
+from rllib_ntk.runs.ranking import SWEEP, SWEEP_FORMAT, TrialRecord, ranking
 
-FORMAT = 1
-SWEEP = "sweep.json"
 SCRATCH = ".tune"  # Tune's files, and the checkpoints that PBT copies; gone when the sweep ends
 
 
@@ -61,7 +59,7 @@ class SweepFolder:
             content = file.read()
         try:
             stored = json.loads(content)
-            if stored["format"] > FORMAT:
+            if stored["format"] > SWEEP_FORMAT:
                 raise InputError(f"{self.location} is from a newer version of rllib-ntk. Upgrade rllib-ntk.")
             if stored["fingerprint"] != self.fingerprint:
                 raise InputError(
@@ -91,7 +89,7 @@ class SweepFolder:
     def save(self) -> None:
         """All or nothing."""
         content = {
-            "format": FORMAT,
+            "format": SWEEP_FORMAT,
             "finished": all(trial.finished for trial in self.trials.values()),
             "ranking": self.ranking(),
             "trials": [asdict(trial) for trial in self.trials.values()],

@@ -1,4 +1,4 @@
-"""The end of a run: pick the policy, repair its regions, restore its points, and judge it."""
+"""The end of a run: pick the policy, consolidate its rules, repair its regions, and judge it."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -47,7 +47,7 @@ class Allowance(NamedTuple):
     def of(cls, settings: Settings, progress: Progress) -> "Allowance":
         steps = max(progress.env_steps, MIN_STEPS)
         length = fmean(progress.lengths or [steps])
-        wanted = episodes_to_judge(settings, progress.env_steps, progress.episodes)
+        wanted = episodes_to_judge(settings, progress.episodes)
         affordable = max(int(steps / length), settings.judge_episodes or 1)
         longest = max(LONGEST, 4 * max(progress.lengths)) if progress.lengths else MIN_STEPS
         return cls(min(wanted, affordable), affordable, length, longest)
@@ -129,7 +129,10 @@ def _points_test(policy: Policy, settings: Settings) -> Callable[[], bool]:
 def _repair(
     policy: Policy, settings: Settings, memory: Memory, progress: Progress, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Each region's proof, by name. A repair that broke a point is undone, and its proofs with it."""
+    """Consolidate the rules, then repair the regions. Returns each region's proof, by name.
+
+    A repair that broke a point is undone, and its proofs with it.
+    """
     if settings.enforce == "project" and not all(condition.box for condition in policy.problem.conditions):
         consolidate(policy, memory, settings.margin, progress.env_steps, rng)
     if settings.enforce in ("once", "none") or not any(region.box for region in policy.problem.conditions):

@@ -28,9 +28,7 @@ class Progress:
     shrunk_updates: int = 0  # shrunk or undone, because the points could not be restored
     fired: list[int] = field(default_factory=list)  # steps, per rule and region
     guard_rate: float = 0.0  # in the last update
-    cost_moments: list[list[float]] = field(
-        default_factory=list
-    )  # per budget: Σ |c| and Σ c·|c| over episodes
+    cost_moments: list[list[float]] = field(default_factory=list)  # per budget: episodes' Σ |c| and Σ c·|c|
 
     def add(self, batch: Batch, figures: dict[str, Any], seconds: float) -> None:
         self.updates += 1

@@ -8,6 +8,8 @@ from typing import Any
 
 from rllib_ntk.runs.score import excess
 
+SWEEP, SWEEP_FORMAT = "sweep.json", 1
+
 
 @dataclass
 class TrialRecord:

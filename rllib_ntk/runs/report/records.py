@@ -15,9 +15,9 @@ from rllib_ntk.constraints.limits import limit_of
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.reading import read_yaml
 from rllib_ntk.runs.folder import EXPERIMENT, SUMMARY, RunFolder
+from rllib_ntk.runs.ranking import SWEEP, SWEEP_FORMAT
 from rllib_ntk.runs.tables import EPISODES, UPDATES, from_text
 
-SWEEP, SWEEP_FORMAT = "sweep.json", 1
 Table = dict[str, np.ndarray]
 
 
