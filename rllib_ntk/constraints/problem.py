@@ -154,10 +154,10 @@ class Problem:
     @classmethod
     def from_json(cls, data: Mapping[str, Any], allow_code: bool = False, budgets: bool = True) -> Self:
         """Imports a stored callable only if ``allow_code``. With ``budgets=False`` they are left out."""
-        if data.get("format") != FORMAT:
+        if data.get("format") not in range(1, FORMAT + 1):
             raise InputError(
                 f"the constraints are stored in format {data.get('format')!r}, and this version reads "
-                f"format {FORMAT}. Upgrade rllib-ntk."
+                f"up to format {FORMAT}. Upgrade rllib-ntk."
             )
         constraints = [as_constraint(entry) for entry in data["constraints"]]
         kept = [as_budget(entry) for entry in data["budgets"]] if budgets else []

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rllib_ntk.core.projection import project
+from rllib_ntk.core.rows import log_odds
 from rllib_ntk.learning.lessons import lessons, neighbours
 from rllib_ntk.learning.teacher import Memory, Teacher, point_rows
 from rllib_ntk.policy.distributions import Gaussian
@@ -18,56 +19,61 @@ MAX_STEPS, MINIBATCH, LR = 2000, 256, 1e-2
 ENV_STEPS_PER_STEP = 16  # so that a short run has a short ending
 POOL = 16  # perturbed copies of each recent state
 WEIGHT = 8.0  # of a shortfall in log-odds, against the KL divergence
-MEAN_DRAWS = 16
+MEAN_DRAWS = 16  # for the mean of a guarded Gaussian
 EXTRA_MARGIN = 2.0  # in log-odds. It costs no exploration now.
 
 
 def consolidate(
     policy: Policy, memory: Memory, margin: float, env_steps: int, rng: np.random.Generator
-) -> None:
+) -> bool:
     """Minimise the shortfalls near visited states plus the KL divergence from the trained policy.
 
-    The points are then restored. If they cannot be, or nothing was gained, the policy stays as it was.
+    The points are then restored. If they cannot be, or nothing was gained, the policy stays as it was,
+    and this returns False.
     """
     if not (len(memory) and len(memory.recent)):
-        return
-    teacher, network = Teacher(policy, margin + EXTRA_MARGIN), policy.network.mlp
+        return False
+    teacher, network = Teacher(policy, margin, extra=EXTRA_MARGIN), policy.network.mlp
     trained, points, tensor = policy.weights(), point_rows(policy), policy.tensor
     states, kept = lessons(
         teacher, neighbours(policy, np.repeat(memory.recent, POOL, axis=0), rng), memory, rng
     )
-
-    anchors, wanted = _behaviour(policy, memory.recent, points.inputs)
+    anchors, wanted = _behaviour(policy, memory.recent)
 
     def loss(draws: np.random.Generator, count: int) -> Tensor:
-        rows, others = (
-            draws.integers(len(states), size=count),
-            tensor(draws.integers(len(anchors), size=count)),
-        )
-        outputs = network(torch.cat([policy.network.encoder(tensor(states[rows])), anchors[others]]))
-        shortfall = teacher.misses(outputs[:count]).relu() * tensor(kept[rows])
-        return (
-            WEIGHT * shortfall.sum() + policy.head.divergence(wanted[others], outputs[count:]).sum()
-        ) / count
+        rows = draws.integers(len(states), size=count)
+        others = tensor(draws.integers(len(anchors), size=count))
+        some = points[tensor(draws.permutation(len(points))[:count])]
+        inputs = [policy.network.encoder(tensor(states[rows])), anchors[others], some.inputs]
+        taught, anchored, at_points = network(torch.cat(inputs)).split(list(map(len, inputs)))
+        shortfall = (teacher.misses(taught).relu() * tensor(kept[rows])).sum() / count
+        if len(some):
+            shortfall = (
+                shortfall + some.miss(log_odds(policy.head.cell_logits(at_points), some.cells)).relu().mean()
+            )
+        return WEIGHT * shortfall + policy.head.divergence(wanted[others], anchored).mean()
 
     def standing() -> float:
         return loss(np.random.default_rng(0), 8 * MINIBATCH).item()
 
     steps, at_first = min(MAX_STEPS, env_steps // ENV_STEPS_PER_STEP), standing()
+    peak = LR * steps / MAX_STEPS  # few large steps would leave noise that there is no time to undo
     optimiser = torch.optim.Adam(network.parameters(), LR, fused=True)
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = LR * min(1 - step / steps, (step + 1) / 50)
+        optimiser.param_groups[0]["lr"] = peak * min(1 - step / steps, (step + 1) / 50)
         optimiser.zero_grad()
         loss(rng, MINIBATCH).backward()
         optimiser.step()
-    if not (project(network, policy.head.cell_logits, points).converged and standing() < at_first):
+    changed = project(network, policy.head.cell_logits, points).converged and standing() < at_first
+    if not changed:
         policy.load_weights(trained)
+    return changed
 
 
 @torch.no_grad()
-def _behaviour(policy: Policy, visited: np.ndarray, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Inputs at the visited states and the points, and outputs that act there as the policy does, guard included."""
-    inputs = torch.cat([policy.network.encoder(policy.tensor(visited)), points[: len(visited)]])
+def _behaviour(policy: Policy, visited: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Inputs at the visited states, and outputs that act there as the policy does, guard included."""
+    inputs = policy.network.encoder(policy.tensor(visited))
     outputs, rng = policy.network.mlp(inputs), np.random.default_rng(0)
     if isinstance(policy.head, Gaussian):
         acted = np.flatnonzero(policy.decide(visited, rng).acted)
@@ -79,5 +85,5 @@ def _behaviour(policy: Policy, visited: np.ndarray, points: Tensor) -> tuple[Ten
                 outputs.dtype
             )
     else:
-        outputs[: len(visited)] = policy.tensor(np.log(policy.cell_probabilities(visited) + 1e-12))
+        outputs[:] = policy.tensor(np.log(policy.cell_probabilities(visited) + 1e-12))
     return inputs, outputs

@@ -42,4 +42,4 @@ def lessons(
     fired = policy.problem.fired(states)
     flagged = np.flatnonzero(fired.any(1))
     chosen = rng.choice(flagged, count, replace=len(flagged) < count) if len(flagged) else np.arange(count)
-    return states[chosen], policy.guard.plans(fired[chosen]).kept
+    return states[chosen], policy.guard.kept(fired[chosen])

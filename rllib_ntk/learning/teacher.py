@@ -11,6 +11,7 @@ from rllib_ntk.core.team import SOLO, Team
 from rllib_ntk.policy.policy import Policy
 
 MASK_TAUGHT_TO = 0.99  # no softmax reaches 1; the guard holds the rest
+EXTRA_PROBABILITY = 0.05
 MAX_MEMORY_NUMBERS = 50_000_000
 RECENT_STATES, RECENT_NUMBERS = 4096, 1_000_000
 RECENT_STRIDE = 4  # consecutive states say much the same
@@ -35,7 +36,8 @@ def point_rows(policy: Policy) -> Rows:
 class Teacher:
     """Turns states where rules and regions fire into soft rows. The loser of a conflict is not taught there."""
 
-    def __init__(self, policy: Policy, margin: float, team: Team = SOLO) -> None:
+    def __init__(self, policy: Policy, margin: float, team: Team = SOLO, extra: float = 0) -> None:
+        """`extra` is a further margin in log-odds, as far as it adds little probability: next to 1, all of it."""
         conditions = policy.problem.conditions
         self.policy, self.team = policy, team
         target = np.array([condition.target for condition in conditions], float)
@@ -43,6 +45,8 @@ class Teacher:
         taught = np.where(
             target < 1, logit(np.minimum(target, 1 - 1e-9)) + margin * ~equal, logit(np.array(MASK_TAUGHT_TO))
         )
+        ceiling = logit(np.minimum(target + EXTRA_PROBABILITY, 1 - 1e-9))
+        taught = np.maximum(taught, np.minimum(taught + extra * ~equal, ceiling))
         cells = np.array([condition.cells for condition in conditions], bool).reshape(
             -1, policy.problem.cells.count
         )
@@ -51,7 +55,7 @@ class Teacher:
 
     def kept(self, states: np.ndarray) -> np.ndarray:
         """[n, conditions]: which are taught at each state."""
-        return self.policy.guard.plans(self.policy.problem.fired(states)).kept
+        return self.policy.guard.kept(self.policy.problem.fired(states))
 
     def misses(self, outputs: Tensor) -> Tensor:
         """[n, conditions]: how far the network is from each taught bound, in log-odds, were it to fire."""

@@ -41,6 +41,15 @@ class Guard:
 
     def plans(self, fired: np.ndarray) -> Plan:
         """The stacked plans for `fired` [n, conditions]."""
+        numbers = self._look_up(fired)
+        return self._table.rows(numbers)
+
+    def kept(self, fired: np.ndarray) -> np.ndarray:
+        """`fired`, less the conditions that lose a conflict."""
+        numbers = self._look_up(fired)
+        return self._table.kept[numbers]
+
+    def _look_up(self, fired: np.ndarray) -> np.ndarray:
         known, numbers = len(self._plans), []
         for pattern in fired:
             key = pattern.tobytes()
@@ -50,7 +59,7 @@ class Guard:
             numbers.append(self._numbers[key])
         if len(self._plans) > known:
             self._table = stack(self._plans)
-        return self._table.rows(np.array(numbers, int))
+        return np.array(numbers, int)
 
     def plan(self, fired: np.ndarray) -> Plan:
         """Take the conditions in file order, and keep each one that can hold with those kept so far."""

@@ -31,6 +31,7 @@ from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.mirror import folder_at
 from rllib_ntk.runs.run import Run, checkpoint_to_resume, record_of
 from rllib_ntk.runs.score import standing
+from rllib_ntk.runs.verdicts import tolerance_of
 
 TRIAL_HANDOVER_SECONDS = 600  # Tune may resume a paused trial while its last process is still finishing
 SMALL_NETWORK = 1_000_000  # weights; below this, handing work to other threads costs more than it saves
@@ -128,7 +129,9 @@ class ConstrainedPG(Algorithm):
         if self.done and self.finishes_itself:
             self.finish()
         result = training_result(row, self.run.progress) | {"done": self.done}
-        result |= standing(self.problem, self.run.progress, row["worst_margin"])
+        result |= standing(
+            self.problem, self.run.progress, row["worst_margin"], tolerance_of(self.experiment.algorithm)
+        )
         if self.config.evaluation_interval and row["update"] % self.config.evaluation_interval == 0:
             result["evaluation"] = self.evaluate()
         return result

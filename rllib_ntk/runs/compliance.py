@@ -34,7 +34,7 @@ class Compliance:
 
     def _count(self, states: np.ndarray) -> None:
         fired = self.problem.fired(states)
-        kept = self.policy.guard.plans(fired).kept
+        kept = self.policy.guard.kept(fired)
         bare, guarded = (self.policy.cell_probabilities(states, guard) for guard in (False, True))
         self.states += fired.sum(0)
         self.conflicts += (fired & ~kept).sum(0)

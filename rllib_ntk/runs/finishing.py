@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -68,11 +69,17 @@ def finish(
     if policy.problem.limits:
         allowance = Allowance.of(settings, progress)
         with closing(Player(experiment, policy.problem, allowance.judged)) as player:
-            chosen = _pick(experiment, policy, candidates, progress, player, allowance)
-            proofs = _repair(policy, settings, memory, progress, rng)
+            shortlist = _on_the_points(policy, settings, candidates.shortlist(policy.weights()))
+            choose = partial(_pick, experiment, policy, progress, player, allowance)
+            chosen = choose(shortlist, 0)
+            if _consolidate(policy, settings, memory, progress, rng):
+                # That changed the policy, and may have cost it a budget.
+                chosen = choose({f"{chosen}, consolidated": policy.weights(), chosen: shortlist[chosen]}, 1)
+            proofs = _repair(policy, settings, memory, rng)
             judged, budgets = _judge(experiment, policy, progress, player, allowance)
     else:
-        proofs = _repair(policy, settings, memory, progress, rng)
+        _consolidate(policy, settings, memory, progress, rng)
+        proofs = _repair(policy, settings, memory, rng)
     verdicts = _from_training(policy, settings, memory, progress, proofs, rng) + budgets
     return {
         "policy": chosen,
@@ -88,16 +95,17 @@ def finish(
 def _pick(
     experiment: Experiment,
     policy: Policy,
-    candidates: Candidates,
     progress: Progress,
     player: Player,
     allowance: Allowance,
+    shortlist: dict[str, Weights],
+    contest: int,
 ) -> str:
-    shortlist = _on_the_points(policy, experiment.algorithm, candidates.shortlist(policy.weights()))
-
     def play(name: str, episodes: int, heat: int) -> Played:
         policy.load_weights(shortlist[name])
-        return allowance.play(player, policy, episodes, stream(experiment.seed, "picking", heat))
+        return allowance.play(
+            player, policy, episodes, stream(experiment.seed, "picking", heat + 2 * contest)
+        )
 
     limits = policy.problem.limits
     chosen = pick(list(shortlist), play, limits, progress.cost_sizes, allowance.judged, allowance.affordable)
@@ -126,15 +134,19 @@ def _points_test(policy: Policy, settings: Settings) -> Callable[[], bool]:
     return lambda: bool((policy.point_margins() >= least).all())
 
 
-def _repair(
+def _consolidate(
     policy: Policy, settings: Settings, memory: Memory, progress: Progress, rng: np.random.Generator
-) -> dict[str, Any]:
-    """Consolidate the rules, then repair the regions. Returns each region's proof, by name.
+) -> bool:
+    rules = not all(condition.box for condition in policy.problem.conditions)
+    return (
+        rules
+        and settings.enforce == "project"
+        and consolidate(policy, memory, settings.margin, progress.env_steps, rng)
+    )
 
-    A repair that broke a point is undone, and its proofs with it.
-    """
-    if settings.enforce == "project" and not all(condition.box for condition in policy.problem.conditions):
-        consolidate(policy, memory, settings.margin, progress.env_steps, rng)
+
+def _repair(policy: Policy, settings: Settings, memory: Memory, rng: np.random.Generator) -> dict[str, Any]:
+    """Each region's proof, by name. A repair that broke a point is undone, and its proofs with it."""
     if settings.enforce in ("once", "none") or not any(region.box for region in policy.problem.conditions):
         return {}
     before, holds = policy.weights(), _points_test(policy, settings)

@@ -65,7 +65,7 @@ class Overlay:
         if not fired.any():
             return []
         kept, p = (
-            self.policy.guard.plans(fired).kept[0],
+            self.policy.guard.kept(fired)[0],
             self.policy.cell_probabilities(flat[None], self.guard)[0],
         )
         lines = [

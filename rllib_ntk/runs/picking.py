@@ -12,7 +12,10 @@ from rllib_ntk.runs.playing import Played
 
 EPISODES_EACH, FEWEST_EACH = 30, 5
 FINALISTS = 2
-FAR_BEHIND = 2.0  # deviations of an episode's return
+FAR_DEVIATIONS, FAR_SHARE = (
+    2.0,
+    0.25,
+)  # far behind is by both: deviations of an episode's return, and share of it
 _OUTSIDE = 2
 _Z = NormalDist().inv_cdf(1 - ERROR_RATE)
 _LIKELY = 0.5  # standard errors of room, beyond what the judging needs
@@ -38,7 +41,8 @@ def pick(
         standings = {name: standing(played, limits, sizes, judged) for name, played in results.items()}
         inside = [results[name].returns for name in results if standings[name][0] < _OUTSIDE]
         # Doing nothing is easily shown to be safe. That does not make it better than a policy that does the task.
-        least = max((returns.mean() - FAR_BEHIND * returns.std() for returns in inside), default=-np.inf)
+        floors = (r.mean() - max(FAR_DEVIATIONS * r.std(), FAR_SHARE * abs(r.mean())) for r in inside)
+        least = max(floors, default=-np.inf)
         lags = {name: results[name].returns.mean() < least for name in results}
         return sorted(
             results, key=lambda name: (standings[name][0] == _OUTSIDE or lags[name], standings[name])

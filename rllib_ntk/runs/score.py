@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.runs.compliance import TOLERANCE
 from rllib_ntk.runs.progress import Progress
 
-POINT_TOLERANCE = 1e-4  # in probability
 _LIFT = 1000  # more than asinh of any float, so that every return scores above 0
 
 
-def standing(problem: Problem, progress: Progress, worst_margin: float | None) -> dict[str, float]:
-    missed = shortfall(problem, progress, worst_margin)
+def standing(
+    problem: Problem, progress: Progress, worst_margin: float | None, tolerance: float = TOLERANCE
+) -> dict[str, float]:
+    missed = shortfall(problem, progress, worst_margin, tolerance)
     return {"shortfall": missed, "score": score(missed, progress.mean_return)}
 
 
@@ -21,9 +23,11 @@ def excess(cost: float, limit: float, sign: int) -> float:
     return max(sign * (cost - limit), 0) / (abs(limit) or 1)
 
 
-def shortfall(problem: Problem, progress: Progress, worst_margin: float | None) -> float:
+def shortfall(
+    problem: Problem, progress: Progress, worst_margin: float | None, tolerance: float = TOLERANCE
+) -> float:
     """By how much the recent episodes miss the budgets, each as a share of its limit, and the network the points."""
-    total = -worst_margin if worst_margin is not None and worst_margin < -POINT_TOLERANCE else 0.0
+    total = -worst_margin if worst_margin is not None and worst_margin < -tolerance else 0.0
     if progress.costs:
         for limit, cost in zip(problem.limits, np.mean(progress.costs, axis=0), strict=True):
             total += excess(float(cost), limit.limit, limit.sign)

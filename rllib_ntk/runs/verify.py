@@ -29,8 +29,8 @@ def verify_run(folder: str | PathLike[str], seconds: float = 60) -> list[Result]
 def verify(policy: Policy, seconds: float = 60, rules: bool = True) -> list[Result]:
     """One result for each region, then for each rule. The rules get the time that the regions leave.
 
-    A region is `ok` if it is proved, or is exact and so held by the guard. A rule is also `ok` whenever the
-    policy has its guard: training teaches a rule only where it was seen to fire, and promises no more.
+    A region is `ok` if it is proved, or is exact and so held by the guard. A rule that stays `unknown` is
+    also `ok` if the policy has its guard: most rules have no box on which they could be proved.
     """
     if not 0 < seconds < math.inf:
         raise InputError(f"seconds is {seconds!r}. Give a number above 0.")
@@ -122,7 +122,8 @@ def _result(policy: Policy, index: int, network: str, finding: str, note: str = 
         "name": condition.name,
         "kind": "region" if condition.box else "rule",
         "verdict": verdict,
-        "ok": verdict in ("proved", GUARD_ONLY) or (policy.guarded and not condition.box),
+        "ok": verdict in ("proved", GUARD_ONLY)
+        or (verdict == "unknown" and policy.guarded and not condition.box),
         "detail": f"{finding[0].upper()}{finding[1:]}{note}.",
         "network": network,
         "counterexample": None,

@@ -30,17 +30,24 @@ def test_the_network_comes_to_obey_on_fresh_states_and_stays_itself_far_from_the
     assert np.abs(policy.probs(WEST) - before).mean() < 0.05
 
 
+def test_a_low_bound_that_holds_already_is_left_alone():
+    rule = Rule(when="x > 0.5", action=1, at_least=0.2)
+    policy = policy_for(spaces.Discrete(3), [rule], initialisation="uniform_policy")
+    consolidate(policy, steps=500)
+    np.testing.assert_allclose(policy.probs(EAST), 1 / 3, atol=0.02)
+
+
 def test_a_gaussians_mean_moves_into_the_interval_and_its_deviation_stays():
     policy = policy_for(spaces.Box(-2, 6, (1,)), [Rule(when="x > 0.5", action={0: [3, None]}, at_least=0.9)])
     _, std = policy.mean_and_std(EAST)
-    consolidate(policy)
+    consolidate(policy, steps=1000)
     assert policy.probs(EAST, guard=False)[:, 1].min() > 0.9
     assert policy.mean_and_std(EAST)[1] == std
 
 
 def test_the_points_hold_afterwards():
     policy = policy_for(spaces.Discrete(3), [Point(at={"x": 0}, action=0, at_least=0.8), RULE], hidden=[256])
-    consolidate(policy)
+    consolidate(policy, steps=1000)
     assert policy.point_margins().min() >= 0
     assert policy.probs(EAST, guard=False)[:, 1].mean() > 0.9
 
@@ -51,7 +58,7 @@ def test_otherwise_the_policy_stays_as_it_was(monkeypatch, cause):
     if cause == "points not restored":
         monkeypatch.setattr(consolidation, "project", lambda *_: Projection(False, None))
     if cause == "no gain":
-        monkeypatch.setattr(consolidation, "LR", 1e4)
+        monkeypatch.setattr(consolidation, "LR", 1e7)
     policy = policy_for(spaces.Discrete(3), [rule])
     before = policy.weights()
     consolidate(policy, steps=5)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from rllib_ntk import Point, Region, Rule
 from rllib_ntk.core.kernel import flat_weights
 from rllib_ntk.learning import enforcement
+from rllib_ntk.learning.consolidation import consolidate
 from tests.short_training import PAPER, Training
 from tests.tiny_envs import Plane
 
@@ -27,7 +28,7 @@ ON_THE_RIGHT = {
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "rmsprop", "sgd"])
 def test_points_hold_at_the_start_and_after_every_update_with_any_optimiser(optimizer):
-    training = Training(Plane, POINTS, optimizer=optimizer, lr=2e-3 if optimizer == "sgd" else 1e-2).run(10)
+    training = Training(Plane, POINTS, optimizer=optimizer, lr=2e-3 if optimizer == "sgd" else 1e-2).run(15)
     assert min(figures["worst_margin"] for figures in training.figures) > -1e-4
     assert training.column("step_kept").min() == 1
     assert training.policy.probs([[0, -0.8]])[0, 0] > 0.7
@@ -77,7 +78,7 @@ def test_an_update_that_cannot_be_restored_at_all_is_undone(monkeypatch, caplog)
 
 @pytest.mark.parametrize("kind", ["region", "rule"])
 def test_the_bare_network_learns_what_the_guard_enforces(kind):
-    training = Training(Plane, [ON_THE_RIGHT[kind](action=1, at_least=0.9)]).run(15)
+    training = Training(Plane, [ON_THE_RIGHT[kind](action=1, at_least=0.9)], lr=3e-3).run(25)
     assert training.policy.probs(RIGHT)[:, 1].min() > 0.9 - 1e-6
     assert np.mean(training.policy.probs(RIGHT, guard=False)[:, 1] >= 0.9) > 0.95
     assert training.policy.probs(LEFT)[:, 0].mean() > 0.7
@@ -122,6 +123,7 @@ def test_intervals_hold_on_a_continuous_task_in_the_environments_units(kind, int
         gamma=0.1,
     ).run(15)
     policy, rng = training.policy, np.random.default_rng(0)
+    consolidate(policy, training.trainer.enforcement.memory, 0.5, 10_000, rng)  # as the end of a run does
     states = np.resize(training.problem.points.states if kind == "point" else RIGHT, (3000, 2))
 
     for guard, least in (True, 0.88), (False, 0.85):

@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.special import rel_entr, softmax
@@ -162,5 +162,8 @@ def test_the_gradient_matches_finite_differences(seed):
         return (guarded_log_probabilities(logits, plans) * weights).sum()
 
     (gradient,) = torch.autograd.grad(loss(logits), logits)
-    difference = (loss(logits + 1e-3 * direction) - loss(logits - 1e-3 * direction)) / 2e-3
+    ends = logits + 1e-3 * direction, logits - 1e-3 * direction
+    # Where a bound becomes tight there is a kink, and no derivative to compare with.
+    assume(np.array_equal(*(guarded(end.detach().numpy(), plans).tight for end in ends)))
+    difference = (loss(ends[0]) - loss(ends[1])) / 2e-3
     assert (gradient * direction).sum().item() == pytest.approx(difference.item(), abs=2e-3)

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 from rllib_ntk import Budget
 from rllib_ntk.learning.batch import Episode
-from rllib_ntk.runs.picking import FAR_BEHIND, pick
+from rllib_ntk.runs.picking import pick
 from rllib_ntk.runs.playing import Played
 from tests.short_training import problem_for
 
@@ -21,7 +21,7 @@ def picked(**candidates):
     return pick(list(candidates), play, LIMITS, [1.0], judged=400, affordable=400)
 
 
-@pytest.mark.parametrize(("lag", "winner"), [(0.9 * FAR_BEHIND, "safe"), (1.1 * FAR_BEHIND, "able")])
+@pytest.mark.parametrize(("lag", "winner"), [(1.8, "safe"), (2.4, "safe"), (2.6, "able")])
 def test_being_shown_safe_wins_unless_the_return_is_far_behind(lag, winner):
     assert picked(safe=(10 - lag, SAFE), able=(10, BARELY_INSIDE)) == winner
 

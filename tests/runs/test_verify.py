@@ -152,13 +152,13 @@ def test_bad_seconds_are_refused(seconds):
 
 
 @pytest.mark.parametrize("guard", [True, False])
-def test_rules_come_last_and_count_only_without_the_guard(guard):
+def test_rules_come_last_and_a_counterexample_counts_even_with_the_guard(guard):
     rules = [
         Rule(name, when=f"x > {end}", action=1, at_least=0.9) for name, end in [("near", 0.1), ("far", 0.6)]
     ]
     region = Region("box", within={"x": [0.7, 1]}, action=0, at_most=0.1)
     results = verify(linear_policy(*rules, region, slope=[4, 0], guard=guard))
-    expected = [("box", "proved", True), ("near", "violated", guard), ("far", "proved", True)]
+    expected = [("box", "proved", True), ("near", "violated", False), ("far", "proved", True)]
     assert [(r["name"], r["verdict"], r["ok"]) for r in json.loads(json.dumps(results))] == expected
 
 

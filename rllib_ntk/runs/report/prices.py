@@ -53,7 +53,7 @@ def _guard(policy: Policy, learner: dict[str, Any]) -> Ranking:
         bare, guarded = (policy.cell_probabilities(states, guard) for guard in (False, True))
         logs = np.log(np.maximum([guarded, bare], 1e-300))
         divergence = np.maximum((guarded * (logs[0] - logs[1])).sum(1), 0)
-        kept = policy.guard.plans(policy.problem.fired(states)).kept
+        kept = policy.guard.kept(policy.problem.fired(states))
         for condition, rows in zip(policy.problem.conditions, kept.T, strict=True):
             if rows.any():
                 mean = divergence[rows].mean()
