@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # An optional wrapper that runs a command with no network but loopback.
 ISOLATE ?= $(wildcard ../shared/bin/loopback-only)
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench reproduce
 
 install: $(INSTALLED)
 
@@ -29,3 +29,25 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Both rewrite their tables in docs/results.md. Name parts as PARTS="kernel speed:throughput".
+bench: PARTS = kernel speed commands scaling highway_env_speed report_speed points rules budgets proofs curves
+reproduce: PARTS = curves slices duality_gap budgets:navigation
+bench reproduce: $(VENV)/.bench
+	set -e; for part in $(PARTS); do \
+	  env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OMP_NUM_THREADS=1 $(ISOLATE) $(BIN)/python -m benchmarks.$$(echo $$part | tr : ' '); \
+	done
+
+bench: .venv-fsrl/.installed
+
+# bullet-safety-gym asks for a Gymnasium that RLlib cannot use, and runs without it.
+$(VENV)/.bench: $(INSTALLED)
+	$(BIN)/pip install -c constraints.txt -e '.[bench]'
+	$(BIN)/pip install --no-deps bullet-safety-gym==1.4.0
+	touch $@
+
+.venv-fsrl/.installed: benchmarks/peers/fsrl-requirements.txt
+	test -x .venv-fsrl/bin/python || $(PYTHON) -m venv .venv-fsrl
+	.venv-fsrl/bin/pip install torch==2.13.0
+	.venv-fsrl/bin/pip install -r $<
+	touch $@

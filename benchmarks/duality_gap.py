@@ -4,7 +4,6 @@ Prints Markdown tables, and writes results/duality_gap.json and docs/images/dual
 """
 
 import itertools
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -231,8 +230,6 @@ def main() -> None:
     print_table("d", coarse)
 
     draw(traces, coarse, best).savefig(ROOT / "docs/images/duality-gap.png", dpi=90)
-    results = {"optimum": best, "multiplier": multiplier, "gap": gap, "descent": descent, "coarse": coarse}
-    (ROOT / "benchmarks/results/duality_gap.json").write_text(json.dumps(results, indent=1) + "\n")
     print(f"{time.process_time():.0f} CPU-seconds")
 
 

@@ -1,12 +1,13 @@
 """Steps per CPU-second of the highway pilot, on the fast road and on highway-env's own classes.
 
-Both simulators play the same episodes, resets included. Run: python benchmarks/highway_env_speed.py
+Both simulators play the same episodes, resets included.
 """
 
 import time
 
 import numpy as np
 
+from benchmarks.harness import publish
 from rllib_ntk.envs.highway.pilot import HighwayPilot
 
 EPISODES = 10
@@ -50,10 +51,12 @@ def main() -> None:
         np.median([steps_per_second(simulator, episodes) for _ in range(REPEATS)])
         for simulator in ("fast", "highway-env")
     )
-    print(f"{sum(map(len, episodes))} steps in {EPISODES} episodes, median of {REPEATS} repeats")
-    print(f"fast road    {fast:8,.0f} steps per CPU-second")
-    print(f"highway-env  {reference:8,.0f} steps per CPU-second")
-    print(f"ratio        {fast / reference:8.1f}")
+    row = {
+        "Fast road": f"{fast:,.0f}",
+        "highway-env's classes": f"{reference:,.0f}",
+        "Ratio (target 5x)": f"{fast / reference:.0f}x",
+    }
+    publish("highway-speed", [{"": "Steps per CPU-second"} | row])
 
 
 if __name__ == "__main__":

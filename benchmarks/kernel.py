@@ -1,31 +1,28 @@
 """The kernel and the paper's update, beside torch.func, ASDL and the equations as printed.
 
 Contenders take turns within each repeat, on one thread and in float32, and must agree on the answer.
-Run: OMP_NUM_THREADS=1 python benchmarks/kernel.py [--device cuda] [--quick]
+Run: OMP_NUM_THREADS=1 python -m benchmarks.kernel [--device cuda] [--quick]
 """
 
 import argparse
-import json
 import os
 import platform
 import time
 import warnings
 from collections.abc import Callable
 from itertools import accumulate, pairwise
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from asdl.kernel import empirical_class_wise_hadamard_ntk
 from torch import Tensor, nn
 
+from benchmarks.harness import Row, publish, table
 from rllib_ntk.core.fictitious_returns import augment
 from rllib_ntk.core.kernel import linearise
 from rllib_ntk.core.qp import smallest_returns_cvxpy
 from rllib_ntk.core.rows import Rows
 
-RESULTS = Path(__file__).parent / "results"
 WIDE, DEEP, CARTPOLE = (17, 5000, 25), (17, 256, 256, 25), (4, 5000, 2)
 KERNELS = {
     "cpu": [(WIDE, 256), (DEEP, 256), (CARTPOLE, 18), (WIDE, 2560), (DEEP, 2560)],
@@ -176,14 +173,19 @@ def race(contenders: Contenders, repeats: int, device: str) -> dict[str, dict[st
     }
 
 
-def print_table(title: str, races: dict[str, dict[str, dict[str, float]]]) -> None:
-    print(f"\n| {title} | method | ms, median (quartiles) | time / ours | peak MB | memory / ours |")
-    print("|---|---|---:|---:|---:|---:|")
-    for job, figures in races.items():
-        for name, row in figures.items():
-            slower, larger = (row[key] / figures["ours"][key] for key in ("median_ms", "peak_mb"))
-            times = f"{row['median_ms']:.2f} ({row['q1_ms']:.2f}–{row['q3_ms']:.2f})"
-            print(f"| {job} | {name} | {times} | {slower:.1f} | {row['peak_mb']:.1f} | {larger:.1f} |")
+def rows_of(races: dict[str, dict[str, dict[str, float]]]) -> list[Row]:
+    return [
+        {
+            "": job if name == "ours" else "",
+            "Method": name,
+            "ms, median (quartiles)": f"{row['median_ms']:.2f} ({row['q1_ms']:.2f} to {row['q3_ms']:.2f})",
+            "Time / ours": f"{row['median_ms'] / figures['ours']['median_ms']:.1f}",
+            "Peak MB": f"{row['peak_mb']:.1f}",
+            "Memory / ours": f"{row['peak_mb'] / figures['ours']['peak_mb']:.1f}",
+        }
+        for job, figures in races.items()
+        for name, row in figures.items()
+    ]
 
 
 def hardware(device: str) -> str:
@@ -201,23 +203,24 @@ def main() -> None:
     if device == "cpu" and os.environ.get("OMP_NUM_THREADS") != "1":
         raise SystemExit("Set OMP_NUM_THREADS=1: the times are processor times of one thread.")
     warnings.filterwarnings("ignore", "Using a non-full backward hook")  # ASDL's
-    results: dict[str, Any] = {"hardware": hardware(device), "torch": torch.__version__, "repeats": repeats}
-    print(f"{results['hardware']}; torch {torch.__version__}; {repeats} repeats")
-    results["kernel"] = {
-        f"{'-'.join(map(str, widths))}, {count} states": race(
+    print(f"{hardware(device)}; torch {torch.__version__}; {repeats} repeats")
+    kernels = {
+        f"{'-'.join(map(str, widths))}, {count:,} states": race(
             kernel_contenders(widths, count, device), repeats, device
         )
         for widths, count in KERNELS[device][: 3 if options.quick else None]
     }
-    print_table("kernel", results["kernel"])
-    results["update"] = {
-        f"{steps} steps, {count} constraints": race(update_contenders(steps, count, device), repeats, device)
+    updates = {
+        f"{steps:,} steps, {count} constraints": race(
+            update_contenders(steps, count, device), repeats, device
+        )
         for steps, count in UPDATES[: 1 if options.quick else None]
     }
-    print_table("one update of the paper's method", results["update"])
-    if not options.quick:
-        name = "kernel.json" if device == "cpu" else f"kernel-{device}.json"
-        (RESULTS / name).write_text(json.dumps(results, indent=1) + "\n")
+    for name, races in ("kernel", kernels), ("update", updates):
+        if options.quick:
+            print(table(rows_of(races)))
+        else:
+            publish(f"{name}-{device}", rows_of(races))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
-"""Time a report of 100,000 episodes and 20,000 updates: python benchmarks/report_speed.py RUN
+"""Time a report of 100,000 episodes and 20,000 updates.
 
-The tables of a copy of RUN are lengthened by repeating their rows.
+The tables of a copy of a highway run are lengthened by repeating their rows.
 """
 
 import csv
 import shutil
-import sys
 import tempfile
 from itertools import cycle
 from pathlib import Path
 from time import process_time
 
+from benchmarks.harness import SEEDS, publish, trained
 from rllib_ntk.runs.report import write_report
 from rllib_ntk.runs.tables import EPISODES, UPDATES, csv_bytes
 
@@ -27,9 +27,10 @@ def lengthen(path: Path, count: int) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        run = Path(shutil.copytree(sys.argv[1], Path(scratch, "run")))
+        run = Path(shutil.copytree(trained("highway", "highway", SEEDS[0]), Path(scratch, "run")))
         lengthen(run / EPISODES, 100_000)
         lengthen(run / UPDATES, 20_000)
         started = process_time()
         size = write_report(run).stat().st_size
-        print(f"{process_time() - started:.1f} CPU seconds after imports, {size / 1000:.0f} kB")
+        figures = {"CPU seconds, after imports": process_time() - started, "kB": size // 1000}
+        publish("report", [{"": "A report of 100,000 episodes and 20,000 updates"} | figures])

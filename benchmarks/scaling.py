@@ -1,15 +1,13 @@
 """Two runners against one on a slow environment, and the parts of an estimate for a large cluster.
 
 The environment is CartPole with a busy loop of 1 ms of CPU time in every step. It does not sleep, so
-two runners need two idle cores. Run: python benchmarks/scaling.py [--quick]
+two runners need two idle cores. Run: python -m benchmarks.scaling [--quick]
 """
 
 import argparse
 import json
 import math
-import os
 import pickle
-import platform
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -23,10 +21,10 @@ import torch
 import torch.distributed as dist
 from gymnasium.envs.classic_control import CartPoleEnv
 
+from benchmarks.harness import publish
 from rllib_ntk import ConstrainedPG, ConstrainedPGConfig
 from rllib_ntk.learning.batch import Batch
 
-RESULTS = Path(__file__).parent / "results" / "scaling.json"
 BUSY_SECONDS = 1e-3
 RUNNERS, LEARNERS = 100, 8  # of the estimate
 
@@ -134,16 +132,16 @@ def main() -> None:
         small = algo.workers.sample(algo.run.progress)
     parts["1 learner, small batch"] = learning(1, small, repeats)
     parts["1 learner"], parts["2 learners"] = learning(1, batch, repeats), learning(2, batch, repeats)
-    results = {
-        "machine": f"{platform.machine()}, {os.cpu_count()} cores",
-        "batch_steps": steps,
-        "speedup of 2 runners": parts["1 runner"]["sample_seconds"] / parts["2 runners"]["sample_seconds"],
-        "measured": parts,
-        f"estimate for {RUNNERS} runners and {LEARNERS} learners": estimate(parts, steps, small_steps),
-    }
-    print(text := json.dumps(results, indent=1))
+    one, two = (parts[name]["sample_seconds"] for name in ("1 runner", "2 runners"))
+    measured = {"One runner, s": one, "Two runners, s": two, "Speed-up (target 1.7x)": f"{one / two:.2f}x"}
+    model = [
+        {"Part of an update": name, "Estimated seconds": value}
+        for name, value in estimate(parts, steps, small_steps).items()
+    ]
+    print(json.dumps(parts, indent=1))
     if not quick:
-        RESULTS.write_text(text + "\n")
+        publish("scaling", [measured])
+        publish("scaling-estimate", model)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ TINY = {
     "critic_hidden": [8],
     "epochs": 2,
     "lr": 0.05,
-    "judge_episodes": 100,
+    "judge_episodes": 1000,
 }
 
 
