@@ -31,4 +31,4 @@ constraints:
   - {name: tilted_left, at: {y: [1, 0.5], angle: 0.25}, action: right, at_least: 0.95}
   - {name: right_of_pad, at: {x: 0.3, y: 1.3, y_dot: 0.1}, action: left, at_least: 0.95}
   - {name: left_of_pad, at: {x: -0.3, y: 1.3, y_dot: -0.1}, action: right, at_least: 0.95}
-stop: {env_steps: 100_000}
+stop: {env_steps: 200_000}
