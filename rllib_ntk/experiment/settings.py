@@ -28,6 +28,8 @@ class Dual(BaseModel):
     """The number of updates after which the schedule has halved the step size."""
     proportional: NonNegative = 0.8
     """The gain of `pid` on the recent violation. It is what stops the multipliers from circling."""
+    patience: Annotated[int, Field(ge=0)] = 40_000
+    """For how many steps `pid` may wait, while the goal has not been found, before it pushes against the costs."""
     initial: NonNegative | list[NonNegative] = 0.0
     """Where `ascent` starts and `fixed` stays: one number, or one per budget, in reward per unit of cost."""
 

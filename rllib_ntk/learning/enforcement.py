@@ -60,16 +60,20 @@ class Enforcement:
         return augment(network, cell_logits, rows, ascent, self.settings.lr, self.effort, self.team).gradient
 
     def restore(
-        self, before: Tensor, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator
+        self, before: Tensor, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator, teach: bool
     ) -> float:
         """Project after the step from the weights `before`. Returns the share of that step that could be kept.
 
         At 0 the points are not restored, and the caller must go back to its last good policy.
+        Without `teach`, flagged states are only remembered.
         """
         if self.settings.enforce != "project":
             return 1.0
         if self.policy.problem.conditions:
-            self._teach(states, kept, rng)
+            self._remember(states, kept, rng)
+            if teach:
+                conditions, pressure = nudge(self.teacher, self.memory, states, rng, self.effort)
+                np.add.at(self.pressure, self._positions[conditions], pressure)
         network, rows = self.policy.network.mlp, point_rows(self.policy)
         if not len(rows):
             return 1.0
@@ -90,9 +94,7 @@ class Enforcement:
             )
         return share
 
-    def _teach(self, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator) -> None:
+    def _remember(self, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator) -> None:
         found = self.search.find(rng)
         self.memory.visit(states)
         self.memory.add(np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)]))
-        conditions, pressure = nudge(self.teacher, self.memory, states, rng, self.effort)
-        np.add.at(self.pressure, self._positions[conditions], pressure)

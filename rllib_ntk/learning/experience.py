@@ -59,7 +59,7 @@ def advantages_and_targets(
 
 
 def policy_losses(
-    logp: Tensor, entropy: Tensor, steps: Experience, settings: Settings, pace: float, bonus: float
+    logp: Tensor, entropy: Tensor, steps: Experience, settings: Settings, pace: float
 ) -> Tensor:
     """Per step."""
     if settings.loss == "ppo":
@@ -68,4 +68,4 @@ def policy_losses(
         gain = torch.minimum(ratio * steps.advantages, clipped * steps.advantages)
     else:
         gain = logp * steps.advantages
-    return -(gain.add(entropy, alpha=bonus) if bonus else gain)
+    return -(gain.add(entropy, alpha=settings.entropy) if settings.entropy else gain)

@@ -52,12 +52,19 @@ class Lagrangian:
             return
         self._estimate(batch)
         dual = self.settings.dual
+        if dual.method == "pid" and self.env_steps <= dual.patience and _is_lost(batch):
+            return
         step = scheduled(dual.step, dual.schedule, dual.half_life, self.updates)
         self.updates += 1
         if dual.method == "ascent":
             self.multipliers = ascent(self.multipliers, self.signs * (self.costs - self.bounds), step)
         elif dual.method == "pid":
             self.controller = self.controller.moved(self._errors(), step)
+
+    @property
+    def exceeded(self) -> bool:
+        """Whether a budget is over its limit. The guard holds the rules meanwhile, and teaching them would fight it."""
+        return bool((self.controller.recent > 0).any() or (self.signs * (self.costs - self.bounds) > 0).any())
 
     def _estimate(self, batch: Batch) -> None:
         if batch.episodes:
@@ -115,6 +122,15 @@ class Lagrangian:
         self.controller = Controller(*np.array(state["controller"]))
         if self.settings.dual.method == "fixed":  # a hyperparameter, which a tuner may have changed
             self.multipliers = fixed
+
+
+def _is_lost(batch: Batch) -> bool:
+    """Every step costs the same, and most episodes run out of time.
+
+    Only the budgets have anything to say then, and the policy would learn to stand still before it found the goal.
+    """
+    rewards = batch.signals[:, 0]
+    return rewards.min() == rewards.max() < 0 and 2 * batch.terminated.sum() <= len(batch.episodes)
 
 
 def _running(old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -8,13 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rllib_ntk.experiment.settings import Settings
-from rllib_ntk.learning.batch import Batch
 
 ENVS = 8
 FIRST_BATCH, FIRST_BATCH_WITH_BUDGETS, LARGEST_BATCH = 512, 2048, 8192
 GROWTH = 1 / 50  # of the steps so far
 MINIBATCHES = 4
-ENTROPY_WHEN_LOST = 0.07
 SLOWEST, POWER = 0.1, 0.75  # the pace is the advantages' relative size to this power
 SETTLING_STEPS = 300_000  # with budgets, it falls as 1 / steps from here
 
@@ -42,18 +40,6 @@ def request(settings: Settings, budgets: bool, env_steps: int, envs: int) -> Req
 
 def minibatch_size(settings: Settings, steps: int) -> int:
     return settings.minibatch or (-(-steps // MINIBATCHES) if settings.loss == "ppo" else steps)
-
-
-def entropy_weight(settings: Settings, batch: Batch) -> float:
-    """Larger while every step costs the same and most episodes run out of time.
-
-    Only the budgets have anything to say then, and the policy would learn to stand still before it found the goal.
-    """
-    rewards, budgets = batch.signals[:, 0], batch.signals.shape[1] > 1
-    lost = (
-        budgets and 2 * batch.terminated.sum() <= len(batch.episodes) and rewards.min() == rewards.max() < 0
-    )
-    return max(settings.entropy, ENTROPY_WHEN_LOST * lost) if settings.entropy else 0.0
 
 
 class Pace:

@@ -23,7 +23,7 @@ from rllib_ntk.learning.lagrangian import Lagrangian
 from rllib_ntk.learning.lessons import lessons
 from rllib_ntk.learning.optimiser import Optimiser
 from rllib_ntk.learning.scaling import InputStatistics, expected_spread, first_scaling
-from rllib_ntk.learning.schedule import Pace, entropy_weight, minibatch_size
+from rllib_ntk.learning.schedule import Pace, minibatch_size
 from rllib_ntk.learning.teacher import point_rows
 from rllib_ntk.learning.valuation import Valuation
 from rllib_ntk.policy.distributions import Gaussian
@@ -61,7 +61,7 @@ class Trainer:
             self.optimisers["critics"] = self.valuation.optimiser
         # A Learner replaces this by its own method, which subclasses can extend.
         self.loss: Callable[[Tensor, Experience, Plan | None], Tensor] = self.policy_loss
-        self._entropy, self._entropy_weight = torch.zeros(()), settings.entropy or 0.0
+        self._entropy = torch.zeros(())
 
     @property
     def critics(self) -> Critics | None:
@@ -92,7 +92,9 @@ class Trainer:
             raise InputError(
                 f"algorithm.lr: at {self.settings.lr:g} the weights stopped being finite. Lower it."
             )
-        step_kept = self.enforcement.restore(before, batch.observations, kept, self.rng)
+        step_kept = self.enforcement.restore(
+            before, batch.observations, kept, self.rng, not self.lagrangian.exceeded
+        )
         if not step_kept:
             self._undo(fallback)
         conflicts = int((batch.fired != kept).any(1).sum())
@@ -151,7 +153,6 @@ class Trainer:
             )
         combined = self.lagrangian.combine(advantages)
         self.pace.observe(advantages[:, 0], self.lagrangian.env_steps, bool(self.problem.limits))
-        self._entropy_weight = entropy_weight(self.settings, batch)
         if self.settings.loss == "a2c":
             return combined, loss
         # Episode by episode is the paper's way. It erases what tells a good episode from a bad one.
@@ -213,7 +214,7 @@ class Trainer:
         """Summed over `steps`, given the network's outputs there."""
         logp, entropy = self.policy.head.assess(outputs, steps.actions, steps.cells, plans)
         self._entropy = entropy.detach().sum()
-        loss = policy_losses(logp, entropy, steps, self.settings, self.pace.share, self._entropy_weight).sum()
+        loss = policy_losses(logp, entropy, steps, self.settings, self.pace.share).sum()
         if isinstance(self.policy.head, Gaussian):
             loss = loss + self.policy.head.overreach(outputs)
         return (

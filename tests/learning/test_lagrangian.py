@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from rllib_ntk import Budget, InputError
+from rllib_ntk import Budget, InputError, Rule
 from tests.short_training import Training
-from tests.tiny_envs import Toll
+from tests.tiny_envs import Plane, Toll
 
 PID = {"method": "pid", "step": 0.3, "proportional": 2.0, "schedule": "constant"}
 
@@ -111,3 +111,25 @@ def test_the_state_stops_growing_once_the_critics_replay_is_full(monkeypatch):
     training = toll(at_most(1)).run(3, 32)
     size = count_numbers(training.trainer.state())
     assert count_numbers(training.run(20, 32).trainer.state()) == size
+
+
+class Trudge(Plane):
+    """Every episode runs out of time."""
+
+    def step(self, action):
+        observation, reward, ended, _, info = super().step(action)
+        return observation, reward, False, ended, info
+
+
+@pytest.mark.parametrize(("env", "reward", "waits"), [(Trudge, -1.0, 2), (Trudge, 1.0, 0), (Plane, -1.0, 0)])
+def test_the_multipliers_wait_a_while_for_a_goal_that_has_not_been_found(env, reward, waits):
+    budgets = [Budget(cost="action", at_most=1)]
+    training = Training(lambda: env(lambda *_: reward), budgets=budgets, dual=PID | {"patience": 256}).run(3)
+    assert (training.column("multipliers")[:, 0] > 0).tolist() == [False] * waits + [True] * (3 - waits)
+
+
+@pytest.mark.parametrize(("limit", "taught"), [(0.1, False), (100, True)])
+def test_rules_are_remembered_but_not_taught_while_a_budget_is_exceeded(limit, taught):
+    rule, budget = Rule(when="x > 0", action=1, at_least=0.9), Budget(cost="action", at_most=limit)
+    training = Training(Plane, [rule], [budget]).run(2)
+    assert training.column("rounds").any() == taught and training.column("memory").all()

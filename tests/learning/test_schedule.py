@@ -1,17 +1,12 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
-from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.learning import schedule
 from rllib_ntk.learning.schedule import (
-    ENTROPY_WHEN_LOST,
     POWER,
     SETTLING_STEPS,
     SLOWEST,
     Pace,
-    entropy_weight,
     request,
 )
 from tests.short_training import Training, settings_with
@@ -68,15 +63,3 @@ def test_the_batch_grows_between_its_limits_unless_it_is_set():
     assert sizes == sorted(sizes) and len(set(sizes)) > 2
     assert (sizes[0], sizes[-1]) == (schedule.FIRST_BATCH, schedule.LARGEST_BATCH)
     assert {request(settings_with(batch_steps=77), True, steps, 8).steps for steps in so_far} == {77}
-
-
-@pytest.mark.parametrize(
-    ("reward", "budgets", "terminated", "expected"),
-    [(-1, 1, 0, ENTROPY_WHEN_LOST), (-1, 1, 3, 0.003), (1, 1, 0, 0.003), (-1, 0, 0, 0.003)],
-)
-def test_entropy_rises_only_while_a_policy_under_budgets_has_not_found_its_goal(
-    reward, budgets, terminated, expected
-):
-    signals = np.full((10, 1 + budgets), float(reward))
-    batch = SimpleNamespace(signals=signals, terminated=np.arange(10) < terminated, episodes=[None] * 4)
-    assert entropy_weight(Settings(entropy=0.003), batch) == expected
