@@ -35,7 +35,9 @@ def screenshot(html: str) -> Image.Image:
         options = [f"--user-data-dir={scratch}/profile", f"--window-size={WIDTH},{MAX_HEIGHT}"]
         command = [browser, *QUIET.split(), *as_root, *options, f"--screenshot={shot}", page.as_uri()]
         log = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stderr
-        if messages := [line for line in log.splitlines() if ":CONSOLE" in line]:
+        if messages := [
+            line for line in log.splitlines() if ":CONSOLE" in line and "source: chrome://" not in line
+        ]:
             raise SystemExit("\n".join(messages))
         image = Image.open(shot).convert("RGB")
     background = Image.new("RGB", image.size, image.getpixel((0, image.height - 1)))

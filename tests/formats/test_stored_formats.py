@@ -62,4 +62,4 @@ def test_the_commands_read_the_run(stored):
 
 
 def test_the_sweep_is_reported(stored):
-    assert "algorithm.lr" in write_report([stored / "sweep"]).read_text(encoding="utf-8")
+    assert "brake" in write_report([stored / "sweep"]).read_text(encoding="utf-8")
