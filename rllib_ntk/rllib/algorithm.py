@@ -90,7 +90,7 @@ class ConstrainedPG(Algorithm):
         )
         self.problem = experiment.problem()
         record_of(experiment)  # what cannot be saved is refused now, not after training
-        self._folder.claim(TRIAL_HANDOVER_SECONDS if self._storage else 0)
+        self._folder.claim(TRIAL_HANDOVER_SECONDS if self._storage or self.config.waits_for_folder else 0)
         state = checkpoint_to_resume(self._folder, experiment, self.config.resume or bool(self._storage))
         self.workers = Workers(self.config, experiment, self.problem)
         self._held.callback(self.workers.close)

@@ -61,6 +61,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
         self.stop: dict[str, Any] = {}
         self.out: str | None = None
         self.resume = False
+        self.waits_for_folder = False  # for another process to let go of it, rather than refusing at once
         self.code_folder: Path | None = None
 
     @classmethod

@@ -43,12 +43,22 @@ class SweepTrial(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         logging.getLogger("ray").setLevel(logging.WARNING)  # or each of PBT's checkpoints is announced
-        # Not the config's folder: PBT hands a trial the config of the one it clones.
-        out = f"{self.location}/{self.trial_name}"
-        self.algorithm: ConstrainedPG = self.algorithm_config(config).run(out=out, resume=True).build_algo()
-        self.algorithm.finishes_itself = False
-        self._open, self._unsaved, self._stops_early = True, False, False
+        self._algorithm: ConstrainedPG | None = None
+        self._unsaved = self._stops_early = False
         self._last_state: dict[str, Any] | None = None
+
+    @property
+    def algorithm(self) -> ConstrainedPG:
+        """Built on first use. Tune may set an actor up for a trial and then run the trial on another one."""
+        if self._algorithm is None:
+            # Not the config's folder: PBT hands a trial the config of the one it clones.
+            config = self.algorithm_config(self.config).run(
+                out=f"{self.location}/{self.trial_name}", resume=True
+            )
+            config.waits_for_folder = True
+            self._algorithm = config.build_algo()
+            self._algorithm.finishes_itself = False
+        return self._algorithm
 
     def stop_early(self) -> None:
         self._stops_early = True
@@ -67,7 +77,7 @@ class SweepTrial(tune.Trainable):
 
     def hand_over(self) -> None:
         """Let go of the run folder now: a paused trial may go on in another actor while this one lies idle."""
-        self._last_state = self.algorithm.get_state()
+        self._last_state = self.save_checkpoint("")
         self.cleanup()
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
@@ -84,6 +94,6 @@ class SweepTrial(tune.Trainable):
     def cleanup(self) -> None:
         if self._unsaved:
             self.algorithm.save_run()
-        if self._open:
-            self.algorithm.stop()
-        self._unsaved = self._open = False
+        if self._algorithm:
+            self._algorithm.stop()
+        self._unsaved, self._algorithm = False, None
