@@ -48,21 +48,27 @@ class TestTwoLearners:
     overrides = EXACT | {"resources.learners": 2}
 
     @pytest.mark.parametrize("steps", [64, 65, 1], ids=["even shares", "uneven shares", "an empty share"])
-    def test_they_make_the_same_step_as_one(self, algo, steps, tmp_path):
+    @pytest.mark.parametrize("lean", [3.0, -3.0], ids=["points broken", "rule broken"])
+    def test_they_make_the_same_step_as_one(self, algo, steps, lean, tmp_path):
         alone = config(tmp_path, EXACT).build_algo()
         alone.train()
         alone.train()
-        algo.set_state(start := alone.get_state())
-        # Weights that break the points, so that the kernel has work to do whatever the batch says.
+        start = alone.get_state()
+        start["learner"]["lagrangian"]["controller"][1] = -1  # rules are taught only inside the budgets
+        algo.set_state(start)
+        alone.set_state(start)
+        # Weights that break a constraint, so that the kernel has work to do whatever the batch says.
         bias = [name for name in start["learner"]["policy"] if name.endswith("bias")][-1]
-        broken = alone.policy.weights() | {bias: np.array([-3.0, 3.0])}
+        broken = alone.policy.weights() | {bias: np.array([-lean, lean])}
         batch, states = alone.env_runner.sample(num_timesteps=steps), []
+        batch.signals[:, 1], batch.episodes = 0, [episode._replace(costs=(0,)) for episode in batch.episodes]
         for workers in alone.workers, algo.workers:
             workers.load_weights(broken)
             figures = workers.learn(batch)
             assert figures["rounds"] > 0
             assert figures["memory"] > 0 and figures["worst_margin"] >= 0
             state = workers.state()["learner"]
+            assert (state["pressure"] > start["learner"]["pressure"])[int(lean < 0)]
             states.append([state[part] for part in ("policy", "critics", "optimisers")])
         tree.map_structure(lambda one, two: np.testing.assert_allclose(two, one, rtol=0, atol=1e-6), *states)
         assert not np.allclose(states[0][0][bias], broken[bias])

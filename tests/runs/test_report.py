@@ -86,12 +86,20 @@ def test_names_stay_text(page):
     assert ("b", "x") not in page.texts
 
 
+def test_pressure_is_charged_to_the_rule_that_was_taught(tmp_path):
+    folder = stored_run(
+        tmp_path, 3, **CARTPOLE | {"budgets": []}
+    )  # an exceeded budget would stop the teaching
+    record = Record(folder, "")
+    pressure = rankings(record, load_policy(folder), record.folder.last_checkpoint()["learner"])[0]
+    assert pressure.entries[0][0] == BOLD
+    assert ("idle", 0, "0.0%") in pressure.entries
+
+
 def test_prices_match_their_definitions(finished):
     record, policy = Record(finished, ""), load_policy(finished)
     learner = record.folder.last_checkpoint()["learner"]
-    pressure, guard, budgets = rankings(record, policy, learner)
-    assert pressure.entries[0][0] == BOLD
-    assert ("idle", 0, "0.0%") in pressure.entries
+    *_, guard, budgets = rankings(record, policy, learner)
     states = learner["memory"]["states"]
     states = states[policy.problem.fired(states)[:, 0]]
     p, q = policy.probs(states), policy.probs(states, guard=False)
