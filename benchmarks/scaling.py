@@ -94,7 +94,7 @@ def learning(learners: int, batch: Batch, repeats: int) -> dict[str, float]:
             return dist.group.WORLD._get_sequence_number_for_group() if dist.is_initialized() else 0
 
         def one_exchange(learner: Any) -> float:
-            gradient = torch.zeros_like(learner.trainer.optimisers["policy"].gradient)
+            gradient = torch.zeros_like(learner.trainer.gradient.flat)
             return seconds(lambda: learner.trainer.team.sum(gradient), 20 * repeats)
 
         before = on_each(exchanges_so_far)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.kernel import linear_stack
+from rllib_ntk.core.passes import linear_stack
 
 UNIT = 2.0**-24
 EXTRA_TERMS = 3  # in each sum: the bias, and rounding the input to float32

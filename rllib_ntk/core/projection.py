@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.kernel import move_weights, team_kernel
+from rllib_ntk.core.kernel import team_kernel
 from rllib_ntk.core.qp import smallest_change
 from rllib_ntk.core.rows import CellLogits, Effort, Rows
 from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.core.weights import move_weights
 
 MAX_ROUNDS = 200
 MAX_STEP = 1.0  # in weight norm, per round: the linearisation is not to be trusted further

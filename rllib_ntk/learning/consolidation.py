@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rllib_ntk.core.gradient import Gradient, Loss
 from rllib_ntk.core.projection import project
 from rllib_ntk.core.rows import log_odds
 from rllib_ntk.learning.lessons import lessons, neighbours
+from rllib_ntk.learning.optimiser import Optimiser
 from rllib_ntk.learning.teacher import Memory, Teacher, point_rows
 from rllib_ntk.policy.distributions import Gaussian
 from rllib_ntk.policy.policy import Policy
@@ -40,30 +42,33 @@ def consolidate(
     )
     anchors, wanted = _behaviour(policy, memory.recent)
 
-    def loss(draws: np.random.Generator, count: int) -> Tensor:
+    def minibatch(draws: np.random.Generator, count: int) -> tuple[Loss, Tensor]:
+        """A minibatch's loss, and its inputs."""
         rows = draws.integers(len(states), size=count)
         others = tensor(draws.integers(len(anchors), size=count))
         some = points[tensor(draws.permutation(len(points))[:count])]
-        inputs = [policy.network.encoder(tensor(states[rows])), anchors[others], some.inputs]
-        taught, anchored, at_points = network(torch.cat(inputs)).split(list(map(len, inputs)))
-        shortfall = (teacher.misses(taught).relu() * tensor(kept[rows])).sum() / count
-        if len(some):
-            shortfall = (
-                shortfall + some.miss(log_odds(policy.head.cell_logits(at_points), some.cells)).relu().mean()
-            )
-        return WEIGHT * shortfall + policy.head.divergence(wanted[others], anchored).mean()
+
+        def loss(outputs: Tensor, _: slice) -> Tensor:
+            taught, anchored, at_points = outputs.split([count, count, len(some)])
+            shortfall = (teacher.misses(taught).relu() * tensor(kept[rows])).sum() / count
+            if len(some):
+                odds = log_odds(policy.head.cell_logits(at_points), some.cells)
+                shortfall = shortfall + some.miss(odds).relu().mean()
+            return WEIGHT * shortfall + policy.head.divergence(wanted[others], anchored).mean()
+
+        return loss, torch.cat([policy.network.encoder(tensor(states[rows])), anchors[others], some.inputs])
 
     def standing() -> float:
-        return loss(np.random.default_rng(0), 8 * MINIBATCH).item()
+        loss, inputs = minibatch(np.random.default_rng(0), 8 * MINIBATCH)
+        return loss(network(inputs), slice(None)).item()
 
     steps, at_first = min(MAX_STEPS, env_steps // ENV_STEPS_PER_STEP), standing()
     peak = LR * steps / MAX_STEPS  # few large steps would leave noise that there is no time to undo
-    optimiser = torch.optim.Adam(network.parameters(), LR, fused=True)
+    gradient = Gradient(network)
+    optimiser = Optimiser(gradient.weights, "adam", peak, clips=False)
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = peak * min(1 - step / steps, (step + 1) / 50)
-        optimiser.zero_grad()
-        loss(rng, MINIBATCH).backward()
-        optimiser.step()
+        descent = gradient.of(*minibatch(rng, MINIBATCH), whole=True)
+        optimiser.step(descent, min(1 - step / steps, (step + 1) / 50))
     changed = project(network, policy.head.cell_logits, points).converged and standing() < at_first
     if not changed:
         policy.load_weights(trained)

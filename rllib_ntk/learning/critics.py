@@ -5,6 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rllib_ntk.core.passes import zero_where_off
+
 MEMORY = 0.9  # of the targets' running moments, per update
 
 
@@ -29,10 +31,30 @@ class Critics(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[n, signals], standardised."""
-        hidden = inputs.expand(len(self.mean), -1, -1)
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            hidden = torch.baddbmm(bias, hidden.relu() if depth else hidden, weight.mT)
-        return hidden[:, :, 0].T
+        return self._layers(inputs)[-1][:, :, 0].T
+
+    def _layers(self, inputs: Tensor) -> list[Tensor]:
+        """What each layer reads, then the outputs: [signals, n, width] each."""
+        seen = [inputs.expand(len(self.weights[0]), -1, -1)]
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            hidden = torch.baddbmm(bias, seen[-1], weight.mT)
+            seen.append(hidden if weight is self.weights[-1] else hidden.relu_())
+        return seen
+
+    @torch.no_grad()
+    def differentiate(self, inputs: Tensor, targets: Tensor, counted: Tensor, into: list[Tensor]) -> Tensor:
+        """Write the gradient of Σ counted · error² / 2, in the order of `registered`, and return counted · error.
+
+        That, `targets` and `counted` are [signals, n, 1]. By hand, since autograd's overhead would triple the time.
+        """
+        *seen, outputs = self._layers(inputs)
+        gradient = errors = outputs.sub_(targets).mul_(counted)
+        for depth in reversed(range(len(seen))):
+            torch.bmm(gradient.mT, seen[depth], out=into[depth])
+            torch.sum(gradient, 1, keepdim=True, out=into[len(seen) + depth])
+            if depth:
+                gradient = zero_where_off(torch.bmm(gradient, self.weights[depth]), seen[depth])
+        return errors
 
     def first_layer(self) -> tuple[Tensor, Tensor]:
         return self.weights[0], self.biases[0][:, 0]

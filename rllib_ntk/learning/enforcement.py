@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from rllib_ntk.core.fictitious_returns import augment
-from rllib_ntk.core.kernel import flat_weights, set_weights
 from rllib_ntk.core.projection import project
 from rllib_ntk.core.rows import Effort, Rows
 from rllib_ntk.core.team import Team
+from rllib_ntk.core.weights import flat_weights, set_weights
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.learning.first_fit import fit_points
 from rllib_ntk.learning.nudging import nudge

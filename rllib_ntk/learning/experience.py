@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rllib_ntk.constraints.problem import Problem
@@ -58,14 +57,10 @@ def advantages_and_targets(
     return advantages, targets
 
 
-def policy_losses(
-    logp: Tensor, entropy: Tensor, steps: Experience, settings: Settings, pace: float
-) -> Tensor:
-    """Per step."""
-    if settings.loss == "ppo":
-        ratio = (logp - steps.logp).clamp(max=20).exp()
-        clipped = ratio.clamp(1 - pace * settings.clip, 1 + pace * settings.clip)
-        gain = torch.minimum(ratio * steps.advantages, clipped * steps.advantages)
-    else:
-        gain = logp * steps.advantages
-    return -(gain.add(entropy, alpha=settings.entropy) if settings.entropy else gain)
+def loss_slopes(logp: Tensor, steps: Experience, settings: Settings, pace: float) -> Tensor:
+    """The derivative of each step's loss in its log-probability. PPO's is 0 where the ratio is clipped."""
+    if settings.loss != "ppo":
+        return -steps.advantages
+    ratio = (logp - steps.logp).clamp_(max=20).exp_()
+    clipped = (ratio - 1).mul_(steps.advantages.sign()) > pace * settings.clip
+    return ratio.mul_(steps.advantages).neg_().masked_fill_(clipped, 0)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_ntk.core.kernel import flat_weights, set_weights
 from rllib_ntk.core.projection import SOFT_TOLERANCE, correction
 from rllib_ntk.core.rows import Effort, Rows
+from rllib_ntk.core.weights import flat_weights, set_weights
 from rllib_ntk.learning.lessons import neighbours
 from rllib_ntk.learning.teacher import Memory, Teacher
 

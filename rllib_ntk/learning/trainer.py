@@ -10,15 +10,16 @@ from torch import Tensor
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.core.advantages import standardised
-from rllib_ntk.core.kernel import flat_weights
+from rllib_ntk.core.gradient import Gradient
 from rllib_ntk.core.rows import Effort, log_odds
 from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.core.weights import flat_weights, trainable
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.learning.batch import Batch
 from rllib_ntk.learning.critics import Critics
 from rllib_ntk.learning.enforcement import Enforcement
-from rllib_ntk.learning.experience import Experience, advantages_and_targets, policy_losses
+from rllib_ntk.learning.experience import Experience, advantages_and_targets, loss_slopes
 from rllib_ntk.learning.lagrangian import Lagrangian
 from rllib_ntk.learning.lessons import lessons
 from rllib_ntk.learning.optimiser import Optimiser
@@ -53,7 +54,8 @@ class Trainer:
         self.statistics = InputStatistics(self.problem)
         self.lagrangian = Lagrangian(self.problem, settings)
         self.enforcement = Enforcement(policy, settings, team)
-        self.optimisers = {"policy": Optimiser(policy, settings.optimizer, settings.lr)}
+        self.gradient = Gradient(policy.network.mlp, trainable(policy.head))
+        self.optimisers = {"policy": Optimiser(self.gradient.weights, settings.optimizer, settings.lr)}
         self.pace = Pace(settings)
         self.valuation: Valuation | None = None
         if settings.loss != "reinforce":
@@ -177,44 +179,48 @@ class Trainer:
 
     def _descend(self, experience: Experience, plans: Plan | None, batch: Batch, kept: np.ndarray) -> float:
         """The policy's gradient steps. Returns its mean entropy in the last pass."""
-        count, optimiser = len(batch), self.optimisers["policy"]
+        count = len(batch)
         size = minibatch_size(self.settings, count)
-        optimiser.slow_to(self.pace.share)
         shuffles = size < count and self.settings.loss == "ppo"
         for _ in range(self.settings.epochs or 1):
             order = self.rng.permutation(count) if shuffles else np.arange(count)
-            shuffled, entropy = experience.rows(self.policy.tensor(order)), experience.logp.new_zeros(())
+            shuffled, planned = experience.rows(self.policy.tensor(order)), plans and plans.rows(order)
+            self._entropy = experience.logp.new_zeros(())
             for start in range(0, count, size):
                 members = order[start : start + size]
-                share = self.team.share(len(members))
-                steps = shuffled.rows(slice(start + share.start, start + share.stop))
-                loss = self.loss(
-                    self.policy.network.mlp(steps.inputs), steps, plans and plans.rows(members[share])
-                )
-                optimiser.differentiate(
-                    loss if self.settings.optimizer == "sgd" else loss / len(members), self.team
-                )
-                entropy += self._entropy
+                descent = self._differentiate(shuffled, planned, start, len(members))
                 if self.enforcement.paper:
-                    descent, states = optimiser.gradient[: self._network_size], batch.observations[members]
-                    descent -= self.enforcement.fictitious_gradient(-descent, states, kept[members], self.rng)
-                optimiser.step()
+                    own, states = descent[: self._network_size], batch.observations[members]
+                    own -= self.enforcement.fictitious_gradient(-own, states, kept[members], self.rng)
+                self.optimisers["policy"].step(descent, self.pace.share)
                 if isinstance(self.policy.head, Gaussian):
                     self.policy.head.keep_in_range()
-        return self.team.sum(entropy).item() / count
+        return self.team.sum(self._entropy).item() / count
+
+    def _differentiate(self, steps: Experience, plans: Plan | None, start: int, count: int) -> Tensor:
+        """The gradient of the loss on `count` steps from `start`: of its sum for SGD, and else of its mean."""
+        share = self.team.share(count)
+        first = start + share.start
+
+        def loss(outputs: Tensor, piece: slice) -> Tensor:
+            rows = slice(first + piece.start, first + piece.stop)
+            return self.loss(outputs, steps.rows(rows), plans and plans.rows(rows))
+
+        total = self.team.sum(self.gradient.of(loss, steps.inputs[first : start + share.stop]))
+        return total if self.settings.optimizer == "sgd" else total.div_(count)
 
     @property
     def _network_size(self) -> int:
         """The network's weights come first in the policy's flat vector, and a Gaussian's deviation last."""
-        return len(self.optimisers["policy"].flat) - sum(
-            weight.numel() for weight in self.policy.head.parameters()
-        )
+        return sum(weight.numel() for weight in trainable(self.policy.network.mlp))
 
     def policy_loss(self, outputs: Tensor, steps: Experience, plans: Plan | None) -> Tensor:
-        """Summed over `steps`, given the network's outputs there."""
+        """Summed over `steps`, given the network's outputs there. Only its gradient means anything."""
         logp, entropy = self.policy.head.assess(outputs, steps.actions, steps.cells, plans)
-        self._entropy = entropy.detach().sum()
-        loss = policy_losses(logp, entropy, steps, self.settings, self.pace.share).sum()
+        self._entropy = self._entropy + entropy.detach()
+        loss = logp @ loss_slopes(logp.detach(), steps, self.settings, self.pace.share)
+        if self.settings.entropy:
+            loss = loss.sub(entropy, alpha=self.settings.entropy)
         if isinstance(self.policy.head, Gaussian):
             loss = loss + self.policy.head.overreach(outputs)
         return (

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rllib_ntk.core.team import Team
+from rllib_ntk.core.weights import flat_zeros, trainable
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.learning.batch import Batch
 from rllib_ntk.learning.critics import Critics
@@ -31,7 +32,9 @@ class Valuation:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.critics = Critics(encoder.size + bool(budgets), settings.critic_hidden, 1 + budgets)
-        self.optimiser = Optimiser(self.critics.to(encoder.mean.device), "adam", settings.critic_lr)
+        weights = trainable(self.critics.to(encoder.mean.device))
+        self.optimiser = Optimiser(weights, "adam", settings.critic_lr)
+        self._gradient, self._parts = flat_zeros(weights)
         self.recent: list[Batch] = []
         self.longest_episode = 1
 
@@ -48,13 +51,14 @@ class Valuation:
         at_stake = self.policy.tensor(np.column_stack([np.ones(len(steps), bool), ~steps.settled])).float()
         size = min(minibatch_size(self.settings, len(batch)), len(batch))
         draws = rng.integers(len(steps), size=((self.settings.epochs or 1) * -(-len(batch) // size), size))
+        lessons = torch.stack([targets.T, at_stake.T])[..., None]
         for rows in self.policy.tensor(draws[:, self.team.share(size)]):
-            loss = ((self.critics(inputs[rows]) - targets[rows]).square() * at_stake[rows]).sum() / size
-            self.optimiser.differentiate(loss, self.team)
-            self.optimiser.step()
+            wanted, counted = lessons.index_select(2, rows)
+            errors = self.critics.differentiate(inputs.index_select(0, rows), wanted, counted, self._parts)
+            self.optimiser.step(self.team.sum(self._gradient).mul_(2 / size))
         if len(batch) > room / 2:
             self.recent.clear()  # the next batch would push it out, so it need not be checkpointed
-        return advantages[-len(batch) :], self.team.sum(loss.detach()).item()
+        return advantages[-len(batch) :], self.team.sum(errors.square().sum()).item() / size
 
     def _inputs(self, steps: Batch) -> Tensor:
         """For the steps, then the ends of their stretches. A cost's sum ends at the time limit, so time counts."""

@@ -66,9 +66,9 @@ class Categorical(nn.Module):
     def assess(
         self, outputs: Tensor, actions: Tensor, cells: Tensor, plans: Plan | None
     ) -> tuple[Tensor, Tensor]:
-        """The log-probabilities of `actions`, and the entropies."""
+        """The log-probabilities of `actions`, and the sum of the entropies."""
         logp = outputs.log_softmax(1) if plans is None else guarded_log_probabilities(outputs, plans)
-        return logp.gather(1, cells[:, None])[:, 0], -(logp.exp() * logp).sum(1)
+        return logp.gather(1, cells[:, None]).view(-1), -(logp.exp() * logp).sum()
 
 
 class Gaussian(nn.Module):
@@ -165,7 +165,7 @@ class Gaussian(nn.Module):
     def assess(
         self, outputs: Tensor, actions: Tensor, cells: Tensor, plans: Plan | None
     ) -> tuple[Tensor, Tensor]:
-        """The log-densities of `actions`, in half-widths, and the entropies before the guard."""
+        """The log-densities of `actions`, in half-widths, and the sum of the entropies before the guard."""
         scaled = (actions - actions.new_tensor(self.centre)) / actions.new_tensor(self.half_width)
         noise = (scaled.to(outputs.dtype) - outputs) * (-self.log_std).exp()
         log_volume = self.log_std.sum() + _LOG_ROOT_TAU * len(self.log_std)
@@ -174,7 +174,7 @@ class Gaussian(nn.Module):
             logits = self.cell_logits(outputs)
             reweighting = guarded_log_probabilities(logits, plans) - logits
             logp = logp + reweighting.gather(1, cells[:, None])[:, 0].to(logp.dtype)
-        return logp, (log_volume + len(self.log_std) / 2).expand(len(logp))
+        return logp, (log_volume + len(self.log_std) / 2) * len(logp)
 
 
 def log_normal_mass(low: Any, high: Any, xp: Any = torch) -> Any:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.observations import ObservationLayout
-from rllib_ntk.core.kernel import linear_stack
+from rllib_ntk.core.passes import linear_stack
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.encoder import Encoder
 

@@ -46,18 +46,11 @@ class ConstrainedLearner(TorchLearner):
             batch={"steps": steps, "plans": plans},
             fwd_out={Columns.ACTION_DIST_INPUTS: outputs},
         )
-        for name, optimiser in self.trainer.optimisers.items():
-            self.register_optimizer(
-                module_id=module_id,
-                optimizer_name=name,
-                optimizer=optimiser.torch_optimiser,
-                params=[optimiser.flat],
-            )
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Tensor]
     ) -> Tensor:
-        """The policy's loss, summed over a minibatch. Whatever a subclass adds to it, the points are restored."""
+        """The policy's loss, summed over some steps. Whatever a subclass adds to it, the points are restored."""
         return self.trainer.policy_loss(fwd_out[Columns.ACTION_DIST_INPUTS], batch["steps"], batch["plans"])
 
     def _make_modules_ddp_if_necessary(self) -> None:

@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from rllib_ntk.core.fictitious_returns import MAX_STEP, augment
-from rllib_ntk.core.kernel import move_weights
 from rllib_ntk.core.qp import smallest_returns_cvxpy
 from rllib_ntk.core.rows import Effort, Rows
+from rllib_ntk.core.weights import move_weights
 from tests.networks import jacobian, stack
 
 SAME = nn.Identity()

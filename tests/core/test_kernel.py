@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from rllib_ntk.core.kernel import flat_weights, linear_stack, linearise, move_weights, set_weights
+from rllib_ntk.core.kernel import linearise
+from rllib_ntk.core.passes import linear_stack
 from rllib_ntk.core.rows import log_odds
+from rllib_ntk.core.weights import flat_weights, move_weights, set_weights
 from tests import networks
 from tests.networks import jacobian, stack
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from rllib_ntk.core.kernel import flat_weights
 from rllib_ntk.core.projection import MAX_ROUNDS, MAX_STEP, WORST_ROWS, project
 from rllib_ntk.core.rows import Effort, Rows
+from rllib_ntk.core.weights import flat_weights
 from tests import networks
 from tests.networks import jacobian, stack
 

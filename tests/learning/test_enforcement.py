@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 from rllib_ntk import Point, Region, Rule
-from rllib_ntk.core.kernel import flat_weights
+from rllib_ntk.core.weights import flat_weights
 from rllib_ntk.learning import enforcement
 from rllib_ntk.learning.consolidation import consolidate
 from tests.short_training import PAPER, Training
@@ -64,7 +64,7 @@ def test_an_update_that_cannot_be_restored_is_shrunk(monkeypatch, caplog):
 def test_an_update_that_cannot_be_restored_at_all_is_undone(monkeypatch, caplog):
     training = Training(Plane, POINTS).run(2, steps=16)
     critics, states = training.trainer.critics, torch.tensor(STATES)
-    training.trainer.optimisers["critics"].step = lambda: None
+    training.trainer.optimisers["critics"].step = lambda gradient: None
     weights, values = training.policy.weights(), critics.values(training.policy.network.encoder(states))
     fail_projections(monkeypatch, len(enforcement.SHRINKING))
 

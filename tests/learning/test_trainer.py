@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from rllib_ntk import Budget, InputError, Point, Rule
-from rllib_ntk.core.kernel import flat_weights
+from rllib_ntk.core.weights import flat_weights
 from rllib_ntk.learning import enforcement
 from rllib_ntk.learning.optimiser import MAX_GRADIENT_NORM
 from tests.short_training import PAPER, Training
@@ -177,7 +177,7 @@ def test_new_input_statistics_leave_the_policy_and_the_critics_unchanged():
         return training.policy.probs(states), training.trainer.critics.values(encoder(torch.tensor(states)))
 
     for optimiser in training.trainer.optimisers.values():
-        optimiser.step = lambda: None
+        optimiser.step = lambda *given: None
     before, offset[:] = predictions(), [100, -3]
     training.run(1)
 

@@ -102,9 +102,9 @@ def test_entropies_are_those_of_the_distributions():
         policy = policy_for(actions)
         taken, cells, _ = policy.decide(STATES, np.random.default_rng(0)).draw
         if actions is BOX:
-            expected = stats.norm(0, policy.mean_and_std(STATES)[1] / [4, 0.25]).entropy().sum()
+            expected = len(STATES) * stats.norm(0, policy.mean_and_std(STATES)[1] / [4, 0.25]).entropy().sum()
         else:
-            expected = stats.entropy(policy.probs(STATES), axis=1)
+            expected = stats.entropy(policy.probs(STATES), axis=1).sum()
         np.testing.assert_allclose(assessed(policy, STATES, taken, cells, False)[1].detach(), expected, 1e-5)
 
 

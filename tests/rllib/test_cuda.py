@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from rllib_ntk import load_policy
-from rllib_ntk.core.kernel import flat_weights
 from rllib_ntk.core.projection import project
 from rllib_ntk.core.rows import Rows
+from rllib_ntk.core.weights import flat_weights
 from rllib_ntk.rllib.learner import without_tf32
 from tests.rllib.on_track import config
 

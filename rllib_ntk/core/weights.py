@@ -1,0 +1,42 @@
+"""A network's weights as one flat vector, in the order of `trainable`."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+def trainable(network: nn.Module) -> list[nn.Parameter]:
+    return [weight for weight in network.parameters() if weight.requires_grad]
+
+
+def flat_weights(network: nn.Module) -> Tensor:
+    return torch.cat([weight.detach().reshape(-1) for weight in trainable(network)])
+
+
+def flat_zeros(weights: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """A vector with room for `weights`, and a view of it in the shape of each."""
+    flat = weights[0].new_zeros(sum(weight.numel() for weight in weights))
+    return flat, _views(flat, weights)
+
+
+@torch.no_grad()
+def move_weights(network: nn.Module, change: Tensor) -> None:
+    for weight, part in _split(network, change):
+        weight += part
+
+
+@torch.no_grad()
+def set_weights(network: nn.Module, weights: Tensor) -> None:
+    for weight, part in _split(network, weights):
+        weight.copy_(part)
+
+
+def _split(network: nn.Module, flat: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    weights = trainable(network)
+    return zip(weights, _views(flat, weights), strict=True)
+
+
+def _views(flat: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+    parts = flat.split([weight.numel() for weight in weights])
+    return [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
