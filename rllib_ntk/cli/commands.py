@@ -1,10 +1,11 @@
 """The commands and their options. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from functools import wraps
 from pathlib import Path
 from typing import Annotated
@@ -60,6 +61,17 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return app.command()(explained)
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Torch and Ray make a million objects that live for ever. Searching them for garbage takes over a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         printing.show(f"rllib-ntk {__version__}")
@@ -90,9 +102,10 @@ def train(
     from rllib_ntk.cli.progress_bar import ProgressBar
 
     changes = [*(overrides or ()), *([] if seed is None else [f"seed={seed}"])]
-    experiment, folder = plan(file, out, changes, resume, printing.say)
-    printing.say(f"Training into {folder}")
-    from rllib_ntk.rllib import training
+    with _importing():
+        experiment, folder = plan(file, out, changes, resume, printing.say)
+        printing.say(f"Training into {folder}")
+        from rllib_ntk.rllib import training
 
     with ProgressBar(experiment.stop) as bar:
         try:
@@ -127,7 +140,8 @@ def evaluate(
     video: Annotated[bool, Option("--video", help="Also film the worst episode and a typical one.")] = False,
 ) -> None:
     """Play fresh episodes: the return, each constraint, and budgets with confidence bounds."""
-    from rllib_ntk.runs.evaluation import evaluate_run
+    with _importing():
+        from rllib_ntk.runs.evaluation import evaluate_run
 
     guard = False if no_guard else None
     with redirect_stdout(sys.stderr):
@@ -145,7 +159,8 @@ def verify(
     run: Run, seconds: Annotated[float, Option(help="How long it may take.")] = 60, as_json: Json = False
 ) -> None:
     """Prove or refute the network alone on every region."""
-    from rllib_ntk.runs.verify import verify_run
+    with _importing():
+        from rllib_ntk.runs.verify import verify_run
 
     with redirect_stdout(sys.stderr):
         results = verify_run(run, seconds)
@@ -156,7 +171,8 @@ def verify(
 @command
 def report(runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders, or a sweep's.")]) -> None:
     """Write one self-contained report.html into the first folder."""
-    from rllib_ntk.runs.report import write_report
+    with _importing():
+        from rllib_ntk.runs.report import write_report
 
     printing.show(f"Wrote {write_report(runs, allow_code=True)}")
 
@@ -164,7 +180,8 @@ def report(runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folde
 @command
 def export(run: Run, out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")]) -> None:
     """Write the policy, guard included, as an ONNX model."""
-    from rllib_ntk.runs.export import export_onnx
+    with _importing():
+        from rllib_ntk.runs.export import export_onnx
 
     printing.show(f"Wrote {export_onnx(run, out)}")
 
@@ -180,7 +197,8 @@ def tune(
     from rllib_ntk.experiment.sweep import load_sweep
 
     load_sweep(file)  # a mistake is refused before the seconds that importing Ray takes
-    from rllib_ntk.rllib.tuning import run_sweep
+    with _importing():
+        from rllib_ntk.rllib.tuning import run_sweep
 
     printing.ranked(run_sweep(file, out, resume, address, printing.say))
 

@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.passes import forward, linear_stack, product
+from rllib_ntk.core.passes import forward, linear_stack, pieces, product
 from rllib_ntk.core.weights import flat_zeros, trainable
-
-PIECE = 500_000  # hidden values at a time on a CPU, so that a wide network's stay in its cache
 
 Loss = Callable[[Tensor, slice], Tensor]
 """From the network's outputs at some rows of the inputs, to those rows' part of the sum. It may read weights too."""
@@ -21,16 +19,12 @@ class Gradient:
         self.network, self.weights = network, [*trainable(network), *others]
         self.flat, self.parts = flat_zeros(self.weights)
         self._layers = linear_stack(network)
-        self._width = sum(layer.out_features for layer in self._layers or () if type(layer) is nn.Linear)
 
     def of(self, loss: Loss, inputs: Tensor, whole: bool = False) -> Tensor:
         """With `whole`, the loss gets all the rows at once, and so need not be a sum."""
         self.flat.zero_()
-        count = len(inputs)
-        pieces = -(-count * self._width // PIECE) if inputs.is_cpu and not whole else 1
-        size = max(1, -(-count // max(1, pieces)))
-        for start in range(0, count, size):
-            self._add(loss, inputs, slice(start, min(start + size, count)))
+        for rows in pieces(() if whole else self._layers or (), inputs):
+            self._add(loss, inputs, rows)
         return self.flat
 
     def _add(self, loss: Loss, inputs: Tensor, rows: slice) -> None:

@@ -24,6 +24,8 @@ _ELEMENTWISE = (
     nn.Softplus,
     nn.Identity,
 )
+PIECE = 500_000  # hidden values
+_ALWAYS_WHOLE = 64  # rows
 _NUMPY_PAYS_FROM = 500_000  # multiplications
 
 
@@ -44,6 +46,7 @@ def linear_stack(network: nn.Module) -> list[nn.Module] | None:
         type(layer) is nn.Linear or (type(layer) in _ELEMENTWISE and not getattr(layer, "inplace", False))
         for layer in layers
     )
+    plain = plain and not any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
     # Comparing with `trainable` rules out weights that are shared, frozen or reparametrised.
     return layers if plain and list(map(id, weights)) == list(map(id, trainable(network))) else None
 
@@ -65,12 +68,12 @@ def forward(layers: Sequence[nn.Module], inputs: Tensor) -> tuple[Tensor, Callab
     for depth, layer in enumerate(layers):
         seen.append(hidden)
         if type(layer) is nn.Linear:
-            weight, bias = layer.weight.detach(), layer.bias
-            hidden, pull_back = product(hidden, weight.T), partial(product, right=weight)
-            if bias is not None:
-                hidden += bias
+            hidden, pull_back = _affine(layer, hidden), partial(product, right=layer.weight.detach())
         elif type(layer) is nn.ReLU and depth - 1 in linear and depth + 1 in linear:
             hidden, pull_back = hidden.relu_(), partial(zero_where_off, output=hidden)
+        elif type(layer) is nn.Tanh:
+            hidden = hidden.tanh()
+            pull_back = partial(torch.ops.aten.tanh_backward, output=hidden)
         else:
             hidden, pull_back = with_pull_back(layer, hidden)
         pull_backs.append(pull_back)
@@ -87,6 +90,34 @@ def forward(layers: Sequence[nn.Module], inputs: Tensor) -> tuple[Tensor, Callab
     return hidden, backward
 
 
+def evaluate(layers: Sequence[nn.Module], inputs: Tensor) -> Tensor:
+    """The outputs alone. Autograd must be off."""
+    if len(inputs) > _ALWAYS_WHOLE and len(parts := pieces(layers, inputs)) > 1:
+        return torch.cat([evaluate(layers, inputs[rows]) for rows in parts])
+    hidden = inputs
+    for layer in layers:
+        if type(layer) is nn.Linear:
+            hidden = _affine(layer, hidden)
+        else:
+            hidden = hidden.relu_() if type(layer) is nn.ReLU and hidden is not inputs else layer(hidden)
+    return hidden
+
+
+def pieces(layers: Sequence[nn.Module], inputs: Tensor) -> list[slice]:
+    """Runs of rows to pass at a time, so that a CPU keeps a wide network's hidden values in its cache."""
+    count, width = len(inputs), sum(layer.out_features for layer in layers if type(layer) is nn.Linear)
+    size = max(_ALWAYS_WHOLE, PIECE // max(1, width)) if inputs.is_cpu and width else max(1, count)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _affine(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    weight, bias = layer.weight, layer.bias
+    if len(inputs) * weight.numel() < _NUMPY_PAYS_FROM:
+        return nn.functional.linear(inputs, weight, bias)
+    outputs = product(inputs, weight.detach().T)
+    return outputs if bias is None else outputs.add_(bias)
+
+
 def zero_where_off(gradient: Tensor, output: Tensor) -> Tensor:
     """ReLU's backward pass, in place."""
     return torch.ops.aten.threshold_backward.grad_input(gradient, output, 0, grad_input=gradient)
@@ -99,7 +130,13 @@ def with_pull_back(
     """The function's value, and the map from a gradient in that value to the gradient in `inputs`."""
     inputs = inputs.detach().requires_grad_()
     outputs = function(inputs)
-    return outputs.detach(), lambda gradient: torch.autograd.grad(outputs, inputs, gradient)[0]
+
+    @torch.enable_grad()
+    def pull_back(gradient: Tensor) -> Tensor:
+        # Passed as `grad_outputs`, it would make torch import SymPy, which takes half a second.
+        return torch.autograd.grad((outputs * gradient).sum(), inputs)[0]
+
+    return outputs.detach(), pull_back
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

@@ -49,10 +49,9 @@ class Enforcement:
         """What the paper's augmented rows add to the policy gradient of a minibatch with these states."""
         rows = point_rows(self.policy)
         if self.policy.problem.conditions:
-            found = self.search.find(rng)
-            states, kept = np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)])
+            states, kept = self._with_searched(states, kept, rng)
             flagged = kept.any(1)
-            rows = Rows.join([rows, self.teacher.worst(states[flagged], kept[flagged], PAPER_ROWS)])
+            rows = Rows.join([rows, self.teacher.worst(states[flagged], kept[flagged], PAPER_ROWS)[0]])
         if not len(rows):
             return torch.zeros_like(ascent)
         assert self.settings.lr
@@ -70,7 +69,8 @@ class Enforcement:
         if self.settings.enforce != "project":
             return 1.0
         if self.policy.problem.conditions:
-            self._remember(states, kept, rng)
+            self.memory.visit(states)
+            self.memory.add(*self._with_searched(states, kept, rng))
             if teach:
                 conditions, pressure = nudge(self.teacher, self.memory, states, rng, self.effort)
                 np.add.at(self.pressure, self._positions[conditions], pressure)
@@ -94,7 +94,9 @@ class Enforcement:
             )
         return share
 
-    def _remember(self, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator) -> None:
+    def _with_searched(
+        self, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same, followed by the regions' worst states."""
         found = self.search.find(rng)
-        self.memory.visit(states)
-        self.memory.add(np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)]))
+        return np.concatenate([states, found]), np.concatenate([kept, self.teacher.kept(found)])

@@ -63,7 +63,10 @@ class Lagrangian:
 
     @property
     def exceeded(self) -> bool:
-        """Whether a budget is over its limit. The guard holds the rules meanwhile, and teaching them would fight it."""
+        """Whether a budget is over its limit, or of late over the limit that `pid` aims at, a little inside it.
+
+        The guard holds the rules meanwhile, and teaching them would fight the budget.
+        """
         return bool((self.controller.recent > 0).any() or (self.signs * (self.costs - self.bounds) > 0).any())
 
     def _estimate(self, batch: Batch) -> None:

@@ -29,7 +29,7 @@ def nudge(
     """One round. Returns the condition of each row that was taught, and how hard it pushed."""
     policy, team = teacher.policy, teacher.team
     network, cell_logits = policy.network.mlp, policy.head.cell_logits
-    rows, conditions = teacher.worst_with_conditions(memory.states, memory.kept, WORST)
+    rows, conditions = teacher.worst(memory.states, memory.kept, WORST)
     odds = rows.score(network, cell_logits, team)
     miss, order = rows.miss(odds).sort(descending=True)
     short = order[miss > SOFT_TOLERANCE]

@@ -56,7 +56,7 @@ class RegionSearch:
         """The largest shortfall c − p, or the largest return that would make it up alone: (c − p) p / K."""
         kept = np.zeros((len(grid), len(self.problem.conditions)), bool)
         kept[:, index] = True
-        rows, policy = self.teacher.worst(grid, kept, len(grid)), self.teacher.policy
+        rows, policy = self.teacher.worst(grid, kept, len(grid))[0], self.teacher.policy
         tangent = rows.linearise(policy.network.mlp, policy.head.cell_logits)
         p = tangent.values.clamp(-30, 30).sigmoid()
         score = rows.target.sigmoid() - p

@@ -66,15 +66,9 @@ class Teacher:
         shortfall = self.target.to(weights.dtype) - inside + outside
         return torch.where(self.equal, shortfall.abs(), shortfall)
 
-    def worst(self, states: np.ndarray, kept: np.ndarray, count: int) -> Rows:
-        """The rows of the `count` pairs of state and condition that miss by the most."""
-        return self.worst_with_conditions(states, kept, count)[0]
-
     @torch.no_grad()
-    def worst_with_conditions(
-        self, states: np.ndarray, kept: np.ndarray, count: int
-    ) -> tuple[Rows, np.ndarray]:
-        """Those rows, and the condition that each stands for. Each learner scores its share."""
+    def worst(self, states: np.ndarray, kept: np.ndarray, count: int) -> tuple[Rows, np.ndarray]:
+        """The `count` pairs of state and condition that miss by the most: their rows, and their conditions."""
         mine, encoder = self.team.share(len(states)), self.policy.network.encoder
         misses = self.team.gather(self.misses(self.policy.outputs(states[mine])), len(states))
         state, condition = self.policy.tensor(kept).nonzero().T

@@ -14,27 +14,28 @@ NEVER = -1e4  # the log-probability of a masked cell; finite, so that 0 · log 0
 
 def guarded_log_probabilities(logits: Tensor, plans: Plan) -> Tensor:
     """log of `guarded`, differentiable in the logits: the guard is part of the policy that the loss sees."""
-    logp, rows = logits.log_softmax(1), np.flatnonzero(plans.kept.any(1))
+    rows = plans.kept.any(1).nonzero()[0]
     plans = plans.rows(rows)
-    p, tight, _ = guarded(logits.detach().cpu().numpy()[rows].astype(np.float64), plans)
-    changed = tight.any(1) | ~plans.allowed.all(1)
-    if not changed.any():  # the usual case, once the network has been taught
-        return logp
-    index = torch.from_numpy(rows[changed]).to(logits.device)
-    return logp.index_copy(
-        0, index, _Lifted.apply(logits[index], p[changed], (plans.sets * tight[:, :, None])[changed])
-    )
+    p, tight, _ = guarded(logits.numpy(force=True)[rows].astype(np.float64), plans)
+    changed = (tight.any(1) | ~plans.allowed.all(1)).nonzero()[0]
+    if not len(changed):
+        return logits.log_softmax(1)
+    return _Lifted.apply(logits, rows[changed], p[changed], (plans.sets * tight[:, :, None])[changed])
 
 
 class _Lifted(torch.autograd.Function):
-    """log p for a p that was lifted from these logits, with the implicit function's gradient."""
+    """A log-softmax whose `rows` are lifted to p, and have the implicit function's gradient."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, p: np.ndarray, tight_sets: np.ndarray) -> Tensor:
-        ctx.p, ctx.tight_sets = p, tight_sets
-        return torch.from_numpy(np.log(p, out=np.full_like(p, NEVER), where=p > 0)).to(logits)
+    def forward(ctx: Any, logits: Tensor, rows: np.ndarray, p: np.ndarray, tight_sets: np.ndarray) -> Tensor:
+        logp = logits.log_softmax(1).numpy(force=True)
+        ctx.lifted = np.exp(logp), rows, p, tight_sets
+        logp[rows] = np.log(p, out=np.full_like(p, NEVER), where=p > 0)
+        return torch.from_numpy(logp).to(logits.device)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        pulled = pull_back(gradient.cpu().numpy() * (ctx.p > 0), ctx.p, ctx.tight_sets)
-        return torch.from_numpy(pulled).to(gradient), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+        (softmax, rows, p, tight_sets), given = ctx.lifted, gradient.numpy(force=True)
+        pulled = given - softmax * given.sum(1, keepdims=True)
+        pulled[rows] = pull_back(given[rows] * (p > 0), p, tight_sets)
+        return torch.from_numpy(pulled).to(gradient.device), None, None, None

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.observations import ObservationLayout
-from rllib_ntk.core.passes import linear_stack
+from rllib_ntk.core.passes import evaluate, linear_stack
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.encoder import Encoder
 
@@ -38,13 +38,19 @@ class Network(nn.Module):
         build = _users_own if architecture.network else _layers
         # In eval mode throughout: a bound on a probability means nothing under dropout or batch statistics.
         self.mlp = build(self.encoder.size, outputs, architecture).to(dtype).eval()
+        self._layers = linear_stack(self.mlp)
 
     def forward(self, flat: Tensor) -> Tensor:
-        return self.mlp(self.encoder(flat))
+        inputs = self.encoder.forward(flat)
+        return (
+            self.mlp(inputs)
+            if torch.is_grad_enabled() or not self._layers
+            else evaluate(self._layers, inputs)
+        )
 
     def first_layer(self) -> tuple[Tensor, Tensor] | None:
         """The weight and bias that can absorb a change of the input scaling, if there are such."""
-        first = next(iter(linear_stack(self.mlp) or ()), None)
+        first = next(iter(self._layers or ()), None)
         return (first.weight, first.bias) if isinstance(first, nn.Linear) and first.bias is not None else None
 
 

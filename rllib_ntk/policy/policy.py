@@ -56,7 +56,7 @@ class Policy(nn.Module):
             return self.head.mean_and_std(self.outputs(self.problem.observations.flatten_batch(observations)))
 
     def outputs(self, flat: np.ndarray) -> Tensor:
-        return self.network(self.tensor(flat))
+        return self.network.forward(self.tensor(flat))
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """`array` where the weights are."""

@@ -113,7 +113,7 @@ class _Attempt:
     def _rule_rows(self, memory: Memory, margin: float) -> Rows:
         """The rules' weakest states, asked only to get no worse."""
         rules = np.array([not condition.box for condition in self.policy.problem.conditions])
-        rows = Teacher(self.policy, margin).worst(memory.states, memory.kept & rules, MEMORY_ROWS)
+        rows = Teacher(self.policy, margin).worst(memory.states, memory.kept & rules, MEMORY_ROWS)[0]
         now = rows.score(self.policy.network.mlp, self.policy.head.cell_logits)
         target = torch.where(rows.equal, now, torch.minimum(rows.target, now))
         return Rows(rows.inputs, rows.cells, target, rows.equal, rows.hard)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from rllib_ntk.core import gradient, passes
+from rllib_ntk.core import passes
 from rllib_ntk.core.gradient import Gradient
 from rllib_ntk.core.weights import trainable
 from tests import networks
@@ -18,13 +18,13 @@ NETWORKS = {
 }
 
 
-@pytest.mark.parametrize("piece", [1, 200, 10**9])
+@pytest.mark.parametrize("piece", [1, 4000, 10**9])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_it_is_autograds_gradient_in_pieces_of_any_size(monkeypatch, name, piece):
-    monkeypatch.setattr(gradient, "PIECE", piece)
+    monkeypatch.setattr(passes, "PIECE", piece)
     torch.manual_seed(0)
     network, other = NETWORKS[name]().double().eval(), nn.Parameter(torch.randn(4).double())
-    inputs, targets = torch.randn(23, 3).double(), torch.randn(23, 4).double()
+    inputs, targets = torch.randn(230, 3).double(), torch.randn(230, 4).double()
     weights = [*trainable(network), other]
 
     def loss(outputs, rows):
@@ -38,13 +38,30 @@ def test_it_is_autograds_gradient_in_pieces_of_any_size(monkeypatch, name, piece
     assert not flat.of(loss, inputs[:0]).any()
 
 
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.GELU])
+@pytest.mark.parametrize("count", [0, 5, 3000])
+@torch.no_grad()
+def test_outputs_by_hand_are_the_networks(activation, count):
+    torch.manual_seed(0)
+    network, inputs = networks.stack(3, 400, 50, 4, activation=activation), torch.randn(count, 3)
+
+    torch.testing.assert_close(passes.evaluate(passes.linear_stack(network), inputs), network(inputs))
+
+
+def test_a_network_with_a_hook_is_left_to_torch():
+    network = networks.stack(3, 5, 4)
+    network[0].register_forward_hook(lambda layer, inputs, outputs: 2 * outputs)
+
+    assert passes.linear_stack(network) is None
+
+
 def test_a_whole_loss_sees_every_row_at_once(monkeypatch):
-    monkeypatch.setattr(gradient, "PIECE", 1)
+    monkeypatch.setattr(passes, "PIECE", 1)
     seen = []
 
-    Gradient(NETWORKS["relu"]()).of(lambda out, rows: seen.append(rows) or out.sum(), torch.ones(9, 3), True)
+    Gradient(NETWORKS["relu"]()).of(lambda out, rows: seen.append(rows) or out.sum(), torch.ones(99, 3), True)
 
-    assert seen == [slice(0, 9)]
+    assert seen == [slice(0, 99)]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
