@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from benchmarks.harness import Row, publish, table
 from rllib_ntk.core.fictitious_returns import augment
+from rllib_ntk.core.gradient import Gradient
 from rllib_ntk.core.kernel import linearise
 from rllib_ntk.core.qp import smallest_returns_cvxpy
 from rllib_ntk.core.rows import Rows
@@ -102,12 +103,15 @@ def update_contenders(steps: int, constraints: int, device: str) -> Contenders:
     cells = nn.functional.one_hot(constrained[1], WIDE[-1]).bool()
     equal = torch.zeros_like(bounds, dtype=torch.bool)
 
-    def gradient(states: Tensor, actions: Tensor, returns: Tensor) -> Tensor:
-        gain = returns @ taken(network(states), actions)[:, 0].log()
-        return torch.cat([part.flatten() for part in torch.autograd.grad(gain, list(network.parameters()))])
+    by_hand = Gradient(network)
+
+    def gain(logits: Tensor, actions: Tensor, returns: Tensor) -> Tensor:
+        return returns @ taken(logits, actions)[:, 0].log()
 
     def ours() -> Tensor:
-        plain, rows = gradient(*batch, returns), Rows(constrained[0], cells, bounds.logit(), equal, ~equal)
+        """As `Trainer` does it."""
+        plain = by_hand.of(lambda logits, rows: gain(logits, actions[rows], returns[rows]), batch[0])
+        rows = Rows(constrained[0], cells, bounds.logit(), equal, ~equal)
         return LR * (plain + augment(network, nn.Identity(), rows, plain, LR).gradient)
 
     def as_printed() -> Tensor:
@@ -121,7 +125,8 @@ def update_contenders(steps: int, constraints: int, device: str) -> Contenders:
         unit = effect.diagonal().mean().double()
         program = (effect / unit).double(), (bounds - p - drift) / unit, equal
         fictitious = smallest_returns_cvxpy(*(part.cpu().numpy() for part in program))
-        return LR * gradient(states, actions, torch.cat([returns, returns.new_tensor(fictitious)]))
+        total = gain(network(states), actions, torch.cat([returns, returns.new_tensor(fictitious)]))
+        return LR * torch.cat([part.flatten() for part in torch.autograd.grad(total, by_hand.weights)])
 
     return {"ours": ours} | ({"as printed": as_printed} if jacobian_fits(network, count, device) else {})
 

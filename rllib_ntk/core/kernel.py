@@ -34,8 +34,9 @@ class Tangent:
         total = self.values.new_zeros(len(self.values), len((other or self).values))
         for mine, theirs in zip(self.factors, (other or self).factors, strict=True):
             inputs = product(mine.inputs, theirs.inputs.T)
-            gradients = product(mine.gradients, theirs.gradients.T)
-            total.addcmul_(inputs.add_(1) if mine.bias else inputs, gradients)
+            if mine.bias:
+                inputs += 1
+            total.addcmul_(inputs, product(mine.gradients, theirs.gradients.T))
         return total
 
     def diagonal(self) -> Tensor:
@@ -58,10 +59,13 @@ class Tangent:
         for factor in self.factors:
             rows, columns = factor.gradients.shape[1], factor.inputs.shape[1]
             end = start + rows * columns
-            change = factor.inputs @ direction[start:end].view(rows, columns).T
+            block = direction[start:end].view(rows, columns)
+            if rows < columns:  # through the narrower side
+                total += (product(factor.inputs, block.T) * factor.gradients).sum(1)
+            else:
+                total += (product(factor.gradients, block) * factor.inputs).sum(1)
             if factor.bias:
-                change += direction[end : end + rows]
-            total += (change * factor.gradients).sum(1)
+                total += factor.gradients @ direction[end : end + rows]
             start = end + rows * factor.bias
         return total
 

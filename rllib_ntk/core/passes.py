@@ -11,8 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.weights import trainable
-
 _ELEMENTWISE = (
     nn.ReLU,
     nn.Tanh,
@@ -27,6 +25,7 @@ _ELEMENTWISE = (
 PIECE = 500_000  # hidden values
 _ALWAYS_WHOLE = 64  # rows
 _NUMPY_PAYS_FROM = 500_000  # multiplications
+_LONG, _FEW = 1000, 32  # terms in each sum, and rows
 
 
 class Factor(NamedTuple):
@@ -40,23 +39,31 @@ class Factor(NamedTuple):
 def linear_stack(network: nn.Module) -> list[nn.Module] | None:
     """The network's layers in order if its kernel factors, else None."""
     layers = list(_unnested(network))
-    linear = [layer for layer in layers if type(layer) is nn.Linear]
-    weights = [weight for layer in linear for weight in (layer.weight, layer.bias) if weight is not None]
-    plain = all(
-        type(layer) is nn.Linear or (type(layer) in _ELEMENTWISE and not getattr(layer, "inplace", False))
-        for layer in layers
-    )
-    plain = plain and not any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
-    # Comparing with `trainable` rules out weights that are shared, frozen or reparametrised.
-    return layers if plain and list(map(id, weights)) == list(map(id, trainable(network))) else None
+    if not all(map(_is_plain, layers)):
+        return None
+    weights = [weight for layer in layers for weight in layer._parameters.values() if weight is not None]
+    own = len(set(map(id, weights))) == len(weights)
+    return layers if own and all(weight.requires_grad for weight in weights) else None
 
 
 def _unnested(network: nn.Module) -> Iterator[nn.Module]:
-    if type(network) is nn.Sequential:
+    if type(network) is nn.Sequential and not (network._parameters or _is_hooked(network)):
         for layer in network:
             yield from _unnested(layer)
     else:
         yield network
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    if type(layer) is nn.Linear:
+        known = list(layer._parameters) == ["weight", "bias"]
+    else:
+        known = type(layer) in _ELEMENTWISE and not (layer._parameters or vars(layer).get("inplace"))
+    return known and not (layer._modules or _is_hooked(layer))
+
+
+def _is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 @torch.no_grad()
@@ -142,12 +149,16 @@ def with_pull_back(
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, for matrices outside autograd.
 
-    NumPy computes only half of a symmetric product, and on AMD's processors its BLAS is twice as fast as torch's.
+    On AMD's processors NumPy's BLAS is twice as fast as torch's. It also computes only half of a symmetric
+    product, which pays for long sums in large products. Others are taken in two parts, which hides the symmetry.
     """
-    rows, columns = left.shape[0], right.shape[1]
-    if rows * right.numel() < _NUMPY_PAYS_FROM or not left.is_cpu:
+    (rows, terms), columns = left.shape, right.shape[1]
+    if rows * terms * columns < _NUMPY_PAYS_FROM or not left.is_cpu:
         return left @ right
     result = left.new_empty(rows, columns)
+    a, b, out = left.numpy(), right.numpy(), result.numpy()
+    hides = left.data_ptr() == right.data_ptr() and (terms < _LONG or rows < _FEW)
     with np.errstate(all="ignore"):  # as quiet as torch: callers look for weights that are not finite
-        np.matmul(left.numpy(), right.numpy(), out=result.numpy())
+        for part in (slice(rows // 2), slice(rows // 2, rows)) if hides else (slice(rows),):
+            np.matmul(a[part], b, out=out[part])
     return result

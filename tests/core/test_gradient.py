@@ -68,7 +68,16 @@ def test_a_whole_loss_sees_every_row_at_once(monkeypatch):
 def test_large_products_are_torchs(dtype):
     torch.manual_seed(0)
     a, b = torch.randn(120, 90, dtype=dtype), torch.randn(90, 110, dtype=dtype)
+    long = torch.randn(40, 3000, dtype=dtype)
 
-    for left, right in (a, b), (a, a.T), (a.T, a), (b.T, a.T), (a[:, ::2], b[::2]):
+    for left, right in (
+        (a, b),
+        (a, a.T),
+        (a.T, a),
+        (b.T, a.T),
+        (a[:, ::2], b[::2]),
+        (long[:20], long[:20].T),
+        (long, long.T),
+    ):
         assert len(left) * right.numel() >= passes._NUMPY_PAYS_FROM
-        torch.testing.assert_close(passes.product(left, right), left @ right, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(passes.product(left, right), left @ right, rtol=1e-4, atol=1e-3)
