@@ -20,7 +20,7 @@ from benchmarks.harness import (
     spread,
     trained,
 )
-from benchmarks.peers.running import LANDER_SEEDS, zoo
+from benchmarks.peers.running import zoo
 
 PAPER = {"loss": "reinforce", "enforce": "fictitious_returns", "guard": False}
 NO_KNOWLEDGE = {"constraints": []}
@@ -87,8 +87,7 @@ def compare() -> None:
     for axes, (preset, (env, episodes, solved)) in zip(figure.subplots(1, 3), TASKS.items(), strict=True):
         rows = []
         for name, run in _contenders(preset).items():
-            seeds = LANDER_SEEDS if preset == "lunar-lander" and name in PEERS else SEEDS
-            curves, margins = zip(*each(run, seeds), strict=True)
+            curves, margins = zip(*each(run, SEEDS), strict=True)
             curves = [curve[:episodes] for curve in curves]
             shortest = min(map(len, curves))
             rows.append(

@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.harness import SEEDS, WINDOW, column, each, main, moving_mean, publish, read, spread, trained
 from benchmarks.peers import plain_ppo
-from benchmarks.peers.running import LANDER_SEEDS, start_up_seconds, zoo
+from benchmarks.peers.running import start_up_seconds, zoo
 from rllib_ntk import ConstrainedPG, ConstrainedPGConfig, start_ray
 
 REPEATS = 5
@@ -136,8 +136,8 @@ def lunar_lander() -> None:
     runs = {
         "`lunar-lander`": np.array(each(partial(_our_lander, False), SEEDS)) + start_up,
         "our defaults, no constraints": np.array(each(partial(_our_lander, True), SEEDS)) + start_up,
-        "Zoo PPO": np.array(each(partial(_their_lander, "ppo"), LANDER_SEEDS)),
-        "Zoo DQN": np.array(each(partial(_their_lander, "dqn"), LANDER_SEEDS)),
+        "Zoo PPO": np.array(each(partial(_their_lander, "ppo"), SEEDS)),
+        "Zoo DQN": np.array(each(partial(_their_lander, "dqn"), SEEDS)),
     }
     ours, rows = np.median(runs["`lunar-lander`"], axis=0), []
     for name, found in runs.items():

@@ -7,10 +7,9 @@ import sys
 import tempfile
 from typing import Any
 
-from benchmarks.harness import ROOT, SEEDS, read
+from benchmarks.harness import ROOT, read
 from benchmarks.peers.record import FOLDER
 
-LANDER_SEEDS = SEEDS[:2]  # a peer takes three to nine minutes a seed on LunarLander
 _QUIET = {"OMP_NUM_THREADS": "1", "WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
 
 

@@ -198,7 +198,7 @@ class ObservationLayout:
     def invalid(self, rows: np.ndarray) -> np.ndarray:
         """Marks numbers that are not finite, and categories that do not exist."""
         bad = ~np.isfinite(rows)
-        if self.categories.any():
+        if np.count_nonzero(self.categories):
             bad |= (self.categories > 0) & ((rows < self.low) | (rows > self.high) | (rows != np.floor(rows)))
         return bad
 

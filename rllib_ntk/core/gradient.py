@@ -37,7 +37,7 @@ class Gradient:
             total = loss(outputs.requires_grad_(), rows)
             direct = torch.autograd.grad(total, [*self.weights, outputs], allow_unused=True)
             parts = iter(self.parts)
-            for factor in backward(direct[-1]):
+            for factor in () if direct[-1] is None else backward(direct[-1]):
                 next(parts).add_(product(factor.gradients.T, factor.inputs))
                 if factor.bias:
                     next(parts).add_(factor.gradients.sum(0))

@@ -40,19 +40,26 @@ def lift(
     q: np.ndarray, sets: np.ndarray, targets: np.ndarray, witness: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lifted distributions [n, cells], and which bounds are tight [n, k]. A target of 0 is no bound."""
-    p, weights = q.copy(), np.ones(targets.shape)
-    rows = np.flatnonzero(((sets @ q[:, :, None])[:, :, 0] < targets).any(1))
+    p, tight = q.copy(), np.zeros(targets.shape, bool)
+    (rows,) = ((sets @ q[:, :, None])[:, :, 0] < targets).any(1).nonzero()
+    if not len(rows):
+        return p, tight
+    width = targets[rows].any(0).nonzero()[0][-1] + 1  # the rest is padding
+    moved, sets, targets = q[rows], sets[rows, :width], targets[rows, :width]
+    raised = np.ones(targets.shape)
     for _ in range(MAX_SWEEPS):
-        if not len(rows):
-            return p, weights > 1 + TOLERANCE
-        these, bounds = sets[rows], targets[rows]
-        moved, updated = sweep(p[rows], list(weights[rows].T), these, bounds)
+        moved, updated = sweep(moved, list(raised.T), sets, targets)
+        raised = np.array(updated).T
         p[rows] = moved
-        weights[rows] = raised = np.array(updated).T
-        gap = bounds - (these @ moved[:, :, None])[:, :, 0]
-        rows = rows[(np.where(raised > 1 + TOLERANCE, np.abs(gap), gap) > TOLERANCE).any(1)]
-    p[rows] = blend(p[rows], witness[rows], sets[rows], targets[rows])
-    return p, weights > 1 + TOLERANCE
+        tight[rows, :width] = binding = raised > 1 + TOLERANCE
+        gap = targets - (sets @ moved[:, :, None])[:, :, 0]
+        (left,) = (np.abs(gap, out=gap, where=binding) > TOLERANCE).any(1).nonzero()
+        if not len(left):
+            return p, tight
+        if len(left) < len(rows):
+            rows, moved, raised, sets, targets = (part[left] for part in (rows, moved, raised, sets, targets))
+    p[rows] = blend(moved, witness[rows], sets, targets)
+    return p, tight
 
 
 def pull_back(gradient: np.ndarray, p: np.ndarray, tight_sets: np.ndarray) -> np.ndarray:

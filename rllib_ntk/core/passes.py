@@ -5,7 +5,7 @@ Autograd takes twice the memory, and on a small network more time than the arith
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -99,7 +99,7 @@ def forward(layers: Sequence[nn.Module], inputs: Tensor) -> tuple[Tensor, Callab
 
 def evaluate(layers: Sequence[nn.Module], inputs: Tensor) -> Tensor:
     """The outputs alone. Autograd must be off."""
-    if len(inputs) > _ALWAYS_WHOLE and len(parts := pieces(layers, inputs)) > 1:
+    if inputs.shape[0] > _ALWAYS_WHOLE and len(parts := pieces(layers, inputs)) > 1:
         return torch.cat([evaluate(layers, inputs[rows]) for rows in parts])
     hidden = inputs
     for layer in layers:
@@ -118,8 +118,8 @@ def pieces(layers: Sequence[nn.Module], inputs: Tensor) -> list[slice]:
 
 
 def _affine(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    weight, bias = layer.weight, layer.bias
-    if len(inputs) * weight.numel() < _NUMPY_PAYS_FROM:
+    weight, bias = cast("tuple[Tensor, Tensor | None]", layer._parameters.values())  # quicker than by name
+    if inputs.shape[0] * weight.numel() < _NUMPY_PAYS_FROM:
         return nn.functional.linear(inputs, weight, bias)
     outputs = product(inputs, weight.detach().T)
     return outputs if bias is None else outputs.add_(bias)
@@ -146,19 +146,20 @@ def with_pull_back(
     return outputs.detach(), pull_back
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right, for matrices outside autograd.
+def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """left @ right, for matrices or equally long stacks of them, outside autograd.
 
     On AMD's processors NumPy's BLAS is twice as fast as torch's. It also computes only half of a symmetric
     product, which pays for long sums in large products. Others are taken in two parts, which hides the symmetry.
+    Where torch has several threads it keeps the work, since two pools of threads would hinder each other.
     """
-    (rows, terms), columns = left.shape, right.shape[1]
-    if rows * terms * columns < _NUMPY_PAYS_FROM or not left.is_cpu:
-        return left @ right
-    result = left.new_empty(rows, columns)
-    a, b, out = left.numpy(), right.numpy(), result.numpy()
+    (*stack, rows, terms), columns = left.shape, right.shape[-1]
+    if rows * terms * columns < _NUMPY_PAYS_FROM or not left.is_cpu or torch.get_num_threads() > 1:
+        return torch.bmm(left, right, out=out) if stack else torch.mm(left, right, out=out)
+    out = left.new_empty(*stack, rows, columns) if out is None else out
+    a, b, result = left.numpy(), right.numpy(), out.numpy()
     hides = left.data_ptr() == right.data_ptr() and (terms < _LONG or rows < _FEW)
     with np.errstate(all="ignore"):  # as quiet as torch: callers look for weights that are not finite
         for part in (slice(rows // 2), slice(rows // 2, rows)) if hides else (slice(rows),):
-            np.matmul(a[part], b, out=out[part])
-    return result
+            np.matmul(a[..., part, :], b, out=result[..., part, :])
+    return out

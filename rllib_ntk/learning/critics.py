@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.passes import zero_where_off
+from rllib_ntk.core.passes import product, zero_where_off
 
 MEMORY = 0.9  # of the targets' running moments, per update
 
@@ -29,15 +29,11 @@ class Critics(nn.Module):
         self.register_buffer("mean", torch.zeros(signals, dtype=torch.float64))
         self.register_buffer("deviation", torch.zeros(signals, dtype=torch.float64))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """[n, signals], standardised."""
-        return self._layers(inputs)[-1][:, :, 0].T
-
     def _layers(self, inputs: Tensor) -> list[Tensor]:
-        """What each layer reads, then the outputs: [signals, n, width] each."""
+        """What each layer reads, then the standardised outputs: [signals, n, width] each."""
         seen = [inputs.expand(len(self.weights[0]), -1, -1)]
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            hidden = torch.baddbmm(bias, seen[-1], weight.mT)
+            hidden = product(seen[-1], weight.mT).add_(bias)
             seen.append(hidden if weight is self.weights[-1] else hidden.relu_())
         return seen
 
@@ -50,10 +46,10 @@ class Critics(nn.Module):
         *seen, outputs = self._layers(inputs)
         gradient = errors = outputs.sub_(targets).mul_(counted)
         for depth in reversed(range(len(seen))):
-            torch.bmm(gradient.mT, seen[depth], out=into[depth])
+            product(gradient.mT, seen[depth], out=into[depth])
             torch.sum(gradient, 1, keepdim=True, out=into[len(seen) + depth])
             if depth:
-                gradient = zero_where_off(torch.bmm(gradient, self.weights[depth]), seen[depth])
+                gradient = zero_where_off(product(gradient, self.weights[depth]), seen[depth])
         return errors
 
     def first_layer(self) -> tuple[Tensor, Tensor]:
@@ -62,7 +58,7 @@ class Critics(nn.Module):
     @torch.no_grad()
     def values(self, inputs: Tensor) -> Tensor:
         """[n, signals], in the signals' own units."""
-        return self(inputs) * self.deviation + self.mean
+        return self._layers(inputs)[-1][:, :, 0].T * self.deviation + self.mean
 
     @torch.no_grad()
     def standardise(self, targets: Tensor) -> Tensor:

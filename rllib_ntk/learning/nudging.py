@@ -16,6 +16,7 @@ from rllib_ntk.learning.lessons import neighbours
 from rllib_ntk.learning.teacher import Memory, Teacher
 
 WORST, THINNING = 256, 4  # every fourth of the worst: they come in runs of nearly equal states
+SCORED = 1024  # a longer memory is thinned before it is scored, rather than after
 ANCHORS = 64
 PROBES = 128  # visited states at which the spill is measured, with as many of their neighbours
 MAX_SPILL = 5e-3  # mean KL divergence
@@ -29,7 +30,9 @@ def nudge(
     """One round. Returns the condition of each row that was taught, and how hard it pushed."""
     policy, team = teacher.policy, teacher.team
     network, cell_logits = policy.network.mlp, policy.head.cell_logits
-    rows, conditions = teacher.worst(memory.states, memory.kept, WORST)
+    stride = min(THINNING, 1 + len(memory) // SCORED)
+    some = slice(rng.integers(stride), None, stride)
+    rows, conditions = teacher.worst(memory.states[some], memory.kept[some], WORST // stride)
     odds = rows.score(network, cell_logits, team)
     miss, order = rows.miss(odds).sort(descending=True)
     short = order[miss > SOFT_TOLERANCE]

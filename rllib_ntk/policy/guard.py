@@ -107,7 +107,7 @@ def stack(plans: Sequence[Plan]) -> Plan:
 
 def masked_softmax(logits: Any, allowed: Any, xp: Any = np) -> Any:
     top = xp.amax(xp.where(allowed, logits, -1e300), -1)[:, None]
-    weights = xp.exp(xp.clip(logits - top, -LOGIT_RANGE, 0)) * allowed
+    weights = xp.exp((logits - top).clip(-LOGIT_RANGE, 0)) * allowed
     return weights / weights.sum(-1)[:, None]
 
 

@@ -6,21 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_ntk.core.lifting import pull_back
-from rllib_ntk.policy.guard import Plan, guarded
+from rllib_ntk.core.lifting import lift, pull_back
+from rllib_ntk.policy.guard import Plan, masked_softmax
 
 NEVER = -1e4  # the log-probability of a masked cell; finite, so that 0 · log 0 is 0
 
 
 def guarded_log_probabilities(logits: Tensor, plans: Plan) -> Tensor:
     """log of `guarded`, differentiable in the logits: the guard is part of the policy that the loss sees."""
-    rows = plans.kept.any(1).nonzero()[0]
-    plans = plans.rows(rows)
-    p, tight, _ = guarded(logits.numpy(force=True)[rows].astype(np.float64), plans)
-    changed = (tight.any(1) | ~plans.allowed.all(1)).nonzero()[0]
+    (rows,) = np.nonzero(plans.kept.any(1))
+    allowed, sets = plans.allowed[rows], plans.sets[rows]
+    q = masked_softmax(logits.numpy(force=True)[rows].astype(np.float64), allowed)
+    p, tight = lift(q, sets, plans.targets[rows], plans.witness[rows])
+    (changed,) = np.nonzero(tight.any(1) | ~allowed.all(1))
     if not len(changed):
         return logits.log_softmax(1)
-    return _Lifted.apply(logits, rows[changed], p[changed], (plans.sets * tight[:, :, None])[changed])
+    return _Lifted.apply(logits, rows[changed], p[changed], (sets * tight[:, :, None])[changed])
 
 
 class _Lifted(torch.autograd.Function):

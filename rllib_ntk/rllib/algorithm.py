@@ -3,14 +3,13 @@
 import atexit
 import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
 import ray
-import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -19,6 +18,7 @@ from ray.rllib.utils import force_list
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE, policy_bytes
+from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.rllib import remote
 from rllib_ntk.rllib.config import ConstrainedPGConfig
 from rllib_ntk.rllib.learner_pool import LearnerLost
@@ -34,7 +34,6 @@ from rllib_ntk.runs.score import standing
 from rllib_ntk.runs.verdicts import tolerance_of
 
 TRIAL_HANDOVER_SECONDS = 600  # Tune may resume a paused trial while its last process is still finishing
-SMALL_NETWORK = 1_000_000  # weights; below this, handing work to other threads costs more than it saves
 
 T = TypeVar("T")
 logger = logging.getLogger("rllib_ntk")
@@ -99,7 +98,7 @@ class ConstrainedPG(Algorithm):
         if state:
             self._load(state)
         else:
-            with self._threads():
+            with threads_for(self.policy):
                 self.run.begin(self.workers.start())
             self.run.save(self.workers.state())
         self.env_runner_group, self.learner_group = self.workers.runners.group, self.workers.learners.group
@@ -138,7 +137,7 @@ class ConstrainedPG(Algorithm):
 
     def _update(self) -> dict[str, Any]:
         self._consistent = False
-        with self._threads():
+        with threads_for(self.policy):
             row = self.training_step()
         self._consistent = True
         if self.done or self.run.checkpoint_is_due:
@@ -177,17 +176,16 @@ class ConstrainedPG(Algorithm):
 
     def finish(self) -> dict[str, Any]:
         """Write the policy that the run stands by, and return its summary."""
-        with self._threads():
+        with threads_for(self.policy):
             return self.run.summary or self.run.finish(self._recovering(self.workers.state))
 
     def evaluate(self, episodes: int | None = None, guard: bool | None = None) -> dict[str, Any]:
         """Play the current policy on fresh episodes in this process. By default, `evaluation_duration` of them."""
         self._call_back("on_evaluate_start", metrics_logger=self.metrics)
         episodes = self.config.evaluation_duration if episodes is None else episodes
-        with self._threads():
-            found = evaluate(
-                self.experiment, self.policy, episodes, guard, self.experiment.seed, self.run.progress.state()
-            )
+        found = evaluate(
+            self.experiment, self.policy, episodes, guard, self.experiment.seed, self.run.progress.state()
+        )
         result = evaluation_result(found)
         self._call_back("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
         return result
@@ -198,16 +196,6 @@ class ConstrainedPG(Algorithm):
     def set_weights(self, weights: dict[str, Any]) -> None:
         self._recovering(lambda: self.workers.load_weights(weights[DEFAULT_MODULE_ID]))
         self.run.summary = None
-
-    @contextmanager
-    def _threads(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        small = sum(weight.numel() for weight in self.policy.parameters()) < SMALL_NETWORK
-        torch.set_num_threads(1 if small else before)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
 
     def _call_back(self, name: str, **kwargs: Any) -> None:
         make_callback(

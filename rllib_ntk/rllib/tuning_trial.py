@@ -77,10 +77,13 @@ class SweepTrial(tune.Trainable):
 
     def hand_over(self) -> None:
         """Let go of the run folder now: a paused trial may go on in another actor while this one lies idle."""
-        self._last_state = self.save_checkpoint("")
+        self._last_state = self._state()
         self.cleanup()
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
+        return self._state()
+
+    def _state(self) -> dict[str, Any]:
         return self._last_state or self.algorithm.get_state()
 
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.learning.seeds import stream
 from rllib_ntk.policy.policy import Policy
+from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.runs.compliance import Compliance
 from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.playing import LONGEST, Player
@@ -56,7 +57,7 @@ def evaluate(
     guard = policy.guarded if guard is None else guard
     compliance = Compliance(policy, tolerance_of(experiment.algorithm))
     longest = max(LONGEST, 4 * summary["env_steps"] // summary["episodes"] if summary.get("episodes") else 0)
-    with closing(Player(experiment, problem, episodes)) as player:
+    with threads_for(policy), closing(Player(experiment, problem, episodes)) as player:
         played = player.play(
             policy, episodes, stream(seed, "evaluating"), guard, longest=longest, watch=compliance.watch
         )

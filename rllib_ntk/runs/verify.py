@@ -11,6 +11,7 @@ import numpy as np
 from rllib_ntk.errors import InputError
 from rllib_ntk.learning.teacher import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
+from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.runs.claims import EQUAL_WITHIN, Claim
 from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.prover import Prover
@@ -55,14 +56,15 @@ def work(provers: Sequence[Prover], deadline: float, boxes: float = math.inf) ->
 
 
 def _examine(policy: Policy, indices: list[int], deadline: float) -> list[Result]:
-    provers = {
-        i: Prover(Claim(policy, i), np.random.default_rng(i)) for i in indices if monotonic() < deadline
-    }
-    work(list(provers.values()), deadline)
-    return [
-        conclude(provers[i], deadline) if i in provers else _unexamined(policy, i, OUT_OF_TIME)
-        for i in indices
-    ]
+    with threads_for(policy):
+        provers = {
+            i: Prover(Claim(policy, i), np.random.default_rng(i)) for i in indices if monotonic() < deadline
+        }
+        work(list(provers.values()), deadline)
+        return [
+            conclude(provers[i], deadline) if i in provers else _unexamined(policy, i, OUT_OF_TIME)
+            for i in indices
+        ]
 
 
 def conclude(prover: Prover, deadline: float) -> Result:

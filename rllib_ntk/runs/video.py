@@ -20,6 +20,7 @@ from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.learning.lane import Lane
 from rllib_ntk.learning.seeds import stream
 from rllib_ntk.policy.policy import Policy
+from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.runs.evaluation import EPISODES
 from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.overlay import Overlay
@@ -61,7 +62,7 @@ def record(
     """Play `episodes`, and write those of the lowest and the median return as worst.gif and typical.gif."""
     run = RunFolder(folder)
     experiment, policy = run.experiment(), run.policy()
-    with _without_a_screen():
+    with _without_a_screen(), threads_for(policy):
         _refuse_unless_it_renders(experiment)
         takes = play(experiment, policy, min(episodes or EPISODES, MAX_EPISODES), guard, seed)
         chosen = {"worst": takes[0], "typical": takes[len(takes) // 2]}

@@ -55,6 +55,14 @@ def test_a_network_with_a_hook_is_left_to_torch():
     assert passes.linear_stack(network) is None
 
 
+def test_a_loss_may_call_the_network_itself():
+    network, inputs = NETWORKS["relu"](), torch.randn(9, 3)
+    flat = Gradient(network)
+    usual = flat.of(lambda outputs, rows: outputs.square().sum(), inputs).clone()
+
+    torch.testing.assert_close(flat.of(lambda _, rows: network(inputs[rows]).square().sum(), inputs), usual)
+
+
 def test_a_whole_loss_sees_every_row_at_once(monkeypatch):
     monkeypatch.setattr(passes, "PIECE", 1)
     seen = []
@@ -65,7 +73,8 @@ def test_a_whole_loss_sees_every_row_at_once(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_large_products_are_torchs(dtype):
+def test_large_products_are_torchs(monkeypatch, dtype):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     torch.manual_seed(0)
     a, b = torch.randn(120, 90, dtype=dtype), torch.randn(90, 110, dtype=dtype)
     long = torch.randn(40, 3000, dtype=dtype)

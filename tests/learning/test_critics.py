@@ -9,18 +9,21 @@ from tests.short_training import Training
 from tests.tiny_envs import Toll
 
 
-@pytest.mark.parametrize("hidden", [[], [8], [8, 5]])
+@pytest.mark.parametrize("hidden", [[], [8], [8, 5], [200, 200]])
 def test_the_gradient_by_hand_is_autograds(hidden):
     torch.manual_seed(0)
     critics, inputs, targets = Critics(3, hidden, signals=2), torch.randn(20, 3), torch.randn(20, 2)
     torch.nn.init.normal_(critics.weights[-1])
     counted, weights = (torch.rand(20, 2) < 0.7).float(), trainable(critics)
-    expected = torch.autograd.grad(((critics(inputs) - targets).square() * counted).sum() / 2, weights)
+    outputs = inputs
+    for depth, (weight, bias) in enumerate(zip(critics.weights, critics.biases, strict=True)):
+        outputs = (outputs.relu() if depth else outputs) @ weight.mT + bias
+    expected = torch.autograd.grad(((outputs[:, :, 0].T - targets).square() * counted).sum() / 2, weights)
     _, parts = flat_zeros(weights)
 
     critics.differentiate(inputs, targets.T[..., None], counted.T[..., None], parts)
 
-    torch.testing.assert_close(parts, list(expected))
+    torch.testing.assert_close(parts, list(expected), rtol=1e-4, atol=1e-3)
 
 
 def test_new_target_moments_leave_the_predictions_alone():

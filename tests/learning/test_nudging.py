@@ -47,6 +47,13 @@ def test_nudges_teach_the_rule_and_anchors_keep_the_rest(monkeypatch):
     assert anchored[west].mean() < adrift[west].mean() / 2
 
 
+def test_a_long_memory_is_thinned_and_still_taught_whole(monkeypatch):
+    monkeypatch.setattr(nudging, "SCORED", 10)
+    policy, _, (conditions, _) = nudged([EAST], rounds=40)
+    assert np.mean(policy.probs(STATES[FLAGGED], guard=False)[:, 1] > 0.9) > 0.9
+    assert len(conditions) <= nudging.WORST // nudging.THINNING
+
+
 def test_a_rule_that_fires_everywhere_is_taught_without_anchors():
     policy, _, _ = nudged([Rule(when="x > -2", action=1, at_least=0.9)], rounds=20)
     assert policy.probs(STATES, guard=False)[:, 1].min() > 0.9

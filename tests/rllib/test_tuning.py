@@ -19,6 +19,7 @@ from rllib_ntk.rllib.startup import _token_file
 from rllib_ntk.rllib.tuning import run_sweep
 from rllib_ntk.rllib.tuning_folder import SweepFolder
 from rllib_ntk.rllib.tuning_schedulers import scheduler_for
+from rllib_ntk.rllib.tuning_trial import SweepTrial
 from rllib_ntk.runs.folder import RunFolder
 
 # Action 1 earns 1 and costs 1, so the best return belongs to the policy that breaks the budget.
@@ -127,6 +128,23 @@ def test_a_trial_that_pbt_cloned_is_a_run_folder_with_its_final_parameters(ray_s
         assert 0.001 <= settings.entropy <= 0.01
     first, second = ((tmp_path / "out" / trial["folder"] / "episodes.csv").read_text() for trial in trials)
     assert first.splitlines()[:385] == second.splitlines()[:385]
+
+
+def test_an_actor_that_is_set_up_for_a_trial_leaves_its_folder_alone_until_it_runs_it(tmp_path):
+    kind = SweepTrial.of(load_sweep(write_sweep(tmp_path)), str(tmp_path / "out"))
+    actor = kind.__new__(kind)
+    actor._trial_info = SimpleNamespace(trial_name="trial-000")
+
+    actor.setup({})
+    assert not (tmp_path / "out").exists()
+
+    actor.config = {"start": {"parameters": {}, "seed": 0}}
+    actor.step()
+    actor.hand_over()
+    folder = RunFolder(tmp_path / "out" / "trial-000")
+    folder.claim()
+    folder.release()
+    assert actor.save_checkpoint("")["progress"]["updates"] == 1
 
 
 def test_a_killed_sweep_resumes_without_repeating_what_it_finished(ray_session, tmp_path):
