@@ -81,7 +81,7 @@ def _with_and_without(preset: str, seed: int) -> list[float]:
     """Microseconds a step over the first 50,000. The two runs take turns, so that both meet the same machine."""
     with ExitStack() as stack:
         pair = [
-            stack.enter_context(training(preset, {"seed": seed, **change}))
+            stack.enter_context(training(preset, {"seed": seed, "algorithm.batch_steps": 512, **change}))
             for change in ({}, {"constraints": []})
         ]
         seconds = np.zeros(2)

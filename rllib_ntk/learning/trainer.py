@@ -24,7 +24,7 @@ from rllib_ntk.learning.lagrangian import Lagrangian
 from rllib_ntk.learning.lessons import lessons
 from rllib_ntk.learning.optimiser import Optimiser
 from rllib_ntk.learning.scaling import InputStatistics, expected_spread, first_scaling
-from rllib_ntk.learning.schedule import Pace, minibatch_size
+from rllib_ntk.learning.schedule import Pace, is_untold, minibatch_size
 from rllib_ntk.learning.teacher import point_rows
 from rllib_ntk.learning.valuation import Valuation
 from rllib_ntk.policy.distributions import Gaussian
@@ -56,7 +56,7 @@ class Trainer:
         self.enforcement = Enforcement(policy, settings, team)
         self.gradient = Gradient(policy.network.mlp, trainable(policy.head))
         self.optimisers = {"policy": Optimiser(self.gradient.weights, settings.optimizer, settings.lr)}
-        self.pace = Pace(settings)
+        self.pace = Pace(settings, is_untold(self.problem))
         self.valuation: Valuation | None = None
         if settings.loss != "reinforce":
             self.valuation = Valuation(policy, settings, int(self.rng.integers(2**31)), team)

@@ -54,7 +54,7 @@ class Workers:
         self._state = None
         settings, indices = self.experiment.algorithm, self.runners.indices
         envs = envs_per_runner(settings, self.experiment.resources.envs_per_runner)
-        steps, episodes = request(settings, bool(self.problem.limits), progress.env_steps, envs)
+        steps, episodes = request(settings, self.problem, progress.env_steps, envs)
         shares = {
             index: {"num_timesteps": steps and max(1, len(range(place, steps, len(indices))))}
             for place, index in enumerate(indices)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 
+from rllib_ntk import Budget, Point, Rule
 from rllib_ntk.learning import schedule
 from rllib_ntk.learning.schedule import (
     POWER,
@@ -9,7 +11,7 @@ from rllib_ntk.learning.schedule import (
     Pace,
     request,
 )
-from tests.short_training import Training, settings_with
+from tests.short_training import Training, problem_for, settings_with
 from tests.tiny_envs import Plane
 
 UNIT = np.array([-1.0, 1.0])  # advantages whose deviation is 1
@@ -57,9 +59,36 @@ def test_half_the_pace_is_half_the_rate_and_half_the_clip_range():
     np.testing.assert_equal(slowed.run(2).policy.weights(), halved.run(2).policy.weights())
 
 
-def test_the_batch_grows_between_its_limits_unless_it_is_set():
-    so_far = [0, *(10**power for power in range(3, 10))]
-    sizes = [request(settings_with(), False, steps, 8).steps for steps in so_far]
-    assert sizes == sorted(sizes) and len(set(sizes)) > 2
-    assert (sizes[0], sizes[-1]) == (schedule.FIRST_BATCH, schedule.LARGEST_BATCH)
-    assert {request(settings_with(batch_steps=77), True, steps, 8).steps for steps in so_far} == {77}
+PROBLEMS = {
+    "untold": problem_for(spaces.Discrete(2)),
+    "a point": problem_for(spaces.Discrete(2), [Point(at={"x": 0}, action=1, at_least=0.9)]),
+    "a rule": problem_for(spaces.Discrete(2), [Rule(when="x > 0", action=1, at_least=0.9)]),
+    "a budget": problem_for(spaces.Discrete(2), [], [Budget("spent", cost="action", at_most=1)]),
+}
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_the_batch_grows_between_its_limits_unless_it_is_set(name):
+    so_far, problem = [0, *(10**power for power in range(3, 10))], PROBLEMS[name]
+    first = schedule.FIRST_BATCH_WITH_BUDGETS if problem.limits else schedule.FIRST_BATCH
+    sizes = [request(settings_with(), problem, steps, 8).steps for steps in so_far]
+    assert sizes == sorted(sizes)
+    assert (sizes[0], sizes[-1]) == (first, schedule.LARGEST_BATCH)
+    assert {request(settings_with(batch_steps=77), problem, steps, 8).steps for steps in so_far} == {77}
+
+
+def test_only_a_policy_that_is_told_nothing_keeps_small_batches_longer():
+    sizes = {name: request(settings_with(), problem, 256_000, 8).steps for name, problem in PROBLEMS.items()}
+    assert sizes == {"untold": 1280, "a point": 5120, "a rule": 5120, "a budget": 5120}
+
+
+def test_a_policy_that_is_told_nothing_keeps_its_full_pace_longer():
+    untold = Training(Plane, adaptive_pace=True).trainer.pace
+    told = Training(Plane, PROBLEMS["a rule"].constraints, adaptive_pace=True).trainer.pace
+    for deviation in 3, 2, 1:
+        for pace in untold, told:
+            pace.observe(deviation * UNIT, 1, False)
+    assert untold.share == 1 > told.share
+
+    untold.observe(0.1 * UNIT, 1, False)
+    assert untold.share < 0.5
