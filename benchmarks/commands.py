@@ -58,7 +58,7 @@ def start_up() -> None:
 
 
 def _experiment(large: bool) -> dict:
-    """Acrobot has no preset, and nothing was tuned on it."""
+    """Acrobot has no preset."""
     grid = np.linspace(-3, 3, 500 if large else 5).tolist()
     rules = [
         {

@@ -1,6 +1,7 @@
 """The guard: where a rule or region fires and the network falls short, the closest distribution that obeys."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +36,8 @@ class Guard:
 
     def __init__(self, conditions: Sequence[Condition], cells: int) -> None:
         self.conditions, self.cells = conditions, cells
-        self._numbers: dict[bytes, int] = {}
-        self._plans: list[Plan] = []
-        self._table = stack([self.plan(np.zeros(len(conditions), bool))])
+        nothing = np.zeros(len(conditions), bool)
+        self._numbers, self._table = {nothing.tobytes(): 0}, _joined([self.plan(nothing).rows(None)])
 
     def plans(self, fired: np.ndarray) -> Plan:
         """The stacked plans for `fired` [n, conditions]."""
@@ -50,16 +50,11 @@ class Guard:
         return self._table.kept[numbers]
 
     def _look_up(self, fired: np.ndarray) -> np.ndarray:
-        known, numbers = len(self._plans), []
-        for pattern in fired:
-            key = pattern.tobytes()
-            if key not in self._numbers:
-                self._numbers[key] = len(self._plans)
-                self._plans.append(self.plan(pattern))
-            numbers.append(self._numbers[key])
-        if len(self._plans) > known:
-            self._table = stack(self._plans)
-        return np.array(numbers, int)
+        keys = [pattern.tobytes() for pattern in fired]
+        if new := {key: fired[row] for row, key in enumerate(keys) if key not in self._numbers}:
+            self._table = _joined([self._table, *(self.plan(pattern).rows(None) for pattern in new.values())])
+            self._numbers.update(zip(new, count(len(self._numbers))))
+        return np.array([self._numbers[key] for key in keys], int)
 
     def plan(self, fired: np.ndarray) -> Plan:
         """Take the conditions in file order, and keep each one that can hold with those kept so far."""
@@ -93,16 +88,16 @@ def _needed(sets: np.ndarray, targets: np.ndarray, allowed: np.ndarray) -> np.nd
     return needed
 
 
-def stack(plans: Sequence[Plan]) -> Plan:
-    width = max(1, *(len(plan.targets) for plan in plans))
-    padded = [
-        plan._replace(
-            sets=np.pad(plan.sets, ((0, width - len(plan.targets)), (0, 0))),
-            targets=np.pad(plan.targets, (0, width - len(plan.targets))),
-        )
-        for plan in plans
-    ]
-    return Plan(*map(np.array, zip(*padded, strict=True)))
+def _joined(stacks: Sequence[Plan]) -> Plan:
+    width = max(1, *(plans.targets.shape[1] for plans in stacks))
+    return Plan(*map(np.concatenate, zip(*(_padded(plans, width) for plans in stacks), strict=True)))
+
+
+def _padded(plans: Plan, width: int) -> Plan:
+    if not (missing := width - plans.targets.shape[1]):
+        return plans
+    ends = (0, 0), (0, missing)
+    return plans._replace(sets=np.pad(plans.sets, (*ends, (0, 0))), targets=np.pad(plans.targets, ends))
 
 
 def masked_softmax(logits: Any, allowed: Any, xp: Any = np) -> Any:
