@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
 import gc
 import os
 import re
@@ -63,13 +64,14 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Torch and Ray make a million objects that live for ever. Searching them for garbage takes over a second."""
+    """Torch and Ray make a million objects that live for ever. Searching them for garbage takes most of a second."""
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # or a file that an environment's class holds would never be flushed
 
 
 def _print_version(wanted: bool) -> None:

@@ -226,6 +226,22 @@ def in_a_process(*arguments):
     return result, {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
 
 
+def test_a_file_that_an_environment_never_closes_is_still_written(tmp_path):
+    (tmp_path / "logging_env.py").write_text(
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Logging(CartPoleEnv):\n"
+        f"    log = open({str(tmp_path / 'steps.txt')!r}, 'w')\n"
+        "    def step(self, action):\n"
+        "        self.log.write('x')\n"
+        "        return super().step(action)\n"
+    )
+    (tmp_path / "logging.yaml").write_text("{env: 'logging_env.py:Logging', stop: {env_steps: 100}}")
+
+    result, _ = in_a_process("train", tmp_path / "logging.yaml", "--out", tmp_path / "run")
+
+    assert result.returncode == 0 and len((tmp_path / "steps.txt").read_text()) >= 100
+
+
 def test_check_survives_an_ascii_locale_and_imports_neither_ray_nor_torch(file):
     result, imported = in_a_process("check", file)
     assert (result.returncode, "pr\\xe9cis (point)" in result.stdout) == (0, True)
