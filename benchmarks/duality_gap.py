@@ -1,6 +1,6 @@
-"""The duality gap on the two-bridges gridworld, with exact gradients: `python benchmarks/duality_gap.py`.
+"""The duality gap on the two-bridges gridworld, with exact gradients.
 
-Prints Markdown tables, and writes results/duality_gap.json and docs/images/duality-gap.png.
+Prints Markdown tables, and writes docs/images/duality-gap.png.
 """
 
 import itertools

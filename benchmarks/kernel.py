@@ -6,7 +6,6 @@ Run: OMP_NUM_THREADS=1 python -m benchmarks.kernel [--device cuda] [--quick]
 
 import argparse
 import os
-import platform
 import time
 import warnings
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from asdl.kernel import empirical_class_wise_hadamard_ntk
 from torch import Tensor, nn
 
 from benchmarks.harness import Row, publish, table
+from benchmarks.machine import hardware
 from rllib_ntk.core.fictitious_returns import augment
 from rllib_ntk.core.gradient import Gradient
 from rllib_ntk.core.kernel import linearise
@@ -193,12 +193,6 @@ def rows_of(races: dict[str, dict[str, dict[str, float]]]) -> list[Row]:
     ]
 
 
-def hardware(device: str) -> str:
-    if device == "cuda":
-        return torch.cuda.get_device_name()
-    return f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}, one thread"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=list(KERNELS), default="cpu")
@@ -208,7 +202,7 @@ def main() -> None:
     if device == "cpu" and os.environ.get("OMP_NUM_THREADS") != "1":
         raise SystemExit("Set OMP_NUM_THREADS=1: the times are processor times of one thread.")
     warnings.filterwarnings("ignore", "Using a non-full backward hook")  # ASDL's
-    print(f"{hardware(device)}; torch {torch.__version__}; {repeats} repeats")
+    print(f"{hardware()}; on {device}; torch {torch.__version__}; {repeats} repeats")
     kernels = {
         f"{'-'.join(map(str, widths))}, {count:,} states": race(
             kernel_contenders(widths, count, device), repeats, device

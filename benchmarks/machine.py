@@ -6,7 +6,9 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.harness import main, publish
+import torch
+
+from benchmarks.harness import Row, main, publish
 
 PACKAGES = ("torch", "numpy", "ray", "gymnasium", "stable-baselines3", "asdfghjkl", "cvxpy")
 
@@ -17,16 +19,17 @@ def processor() -> str:
     return named[1] if named else platform.processor() or platform.machine()
 
 
-def describe() -> None:
-    import torch
-
-    hardware = {
+def hardware() -> Row:
+    return {
         "Processor": f"{processor()}, {torch.backends.cpu.get_cpu_capability()}",
         "Cores": os.cpu_count(),
         "GPU": torch.cuda.get_device_name() if torch.cuda.is_available() else "none",
     }
+
+
+def describe() -> None:
     versions = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PACKAGES)]
-    publish("machine", [hardware | {"Software": ", ".join(versions)}])
+    publish("machine", [hardware() | {"Software": ", ".join(versions)}])
 
 
 if __name__ == "__main__":

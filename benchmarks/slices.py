@@ -6,10 +6,8 @@ from matplotlib.figure import Figure
 from benchmarks.harness import IMAGES, SEEDS, main, trained
 from rllib_ntk import load_policy
 
-REGIONS_ONLY = {
-    "stop.episodes": 9,
-    "algorithm.repair_seconds": 0,
-}  # as in the paper: nine episodes, and no repair
+# As in the paper: nine episodes, and no repair.
+REGIONS_ONLY = {"stop.episodes": 9, "algorithm.repair_seconds": 0}
 PANELS = {
     "18 points": ("cartpole-paper", "cartpole-paper", {}),
     "regions, maximum return": (

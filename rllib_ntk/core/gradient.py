@@ -1,11 +1,11 @@
 """The gradient of a loss that is a sum over rows, as one flat vector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.passes import forward, linear_stack, pieces, product
+from rllib_ntk.core.passes import forward, linear_stack, pieces
 from rllib_ntk.core.weights import flat_zeros, trainable
 
 Loss = Callable[[Tensor, slice], Tensor]
@@ -29,18 +29,17 @@ class Gradient:
 
     def _add(self, loss: Loss, inputs: Tensor, rows: slice) -> None:
         if self._layers is None:
-            direct = torch.autograd.grad(
-                loss(self.network(inputs[rows]), rows), self.weights, allow_unused=True
-            )
-        else:
-            outputs, backward = forward(self._layers, inputs[rows])
-            total = loss(outputs.requires_grad_(), rows)
-            direct = torch.autograd.grad(total, [*self.weights, outputs], allow_unused=True)
-            parts = iter(self.parts)
-            for factor in () if direct[-1] is None else backward(direct[-1]):
-                next(parts).add_(product(factor.gradients.T, factor.inputs))
-                if factor.bias:
-                    next(parts).add_(factor.gradients.sum(0))
-        for part, gradient in zip(self.parts, direct, strict=False):
+            total = loss(self.network(inputs[rows]), rows)
+            self._accumulate(torch.autograd.grad(total, self.weights, allow_unused=True))
+            return
+        outputs, backward = forward(self._layers, inputs[rows])
+        total = loss(outputs.requires_grad_(), rows)
+        in_outputs, *direct = torch.autograd.grad(total, [outputs, *self.weights], allow_unused=True)
+        if in_outputs is not None:
+            self._accumulate(part for factor in backward(in_outputs) for part in factor.summed())
+        self._accumulate(direct)
+
+    def _accumulate(self, gradients: Iterable[Tensor | None]) -> None:
+        for part, gradient in zip(self.parts, gradients, strict=False):
             if gradient is not None:
                 part += gradient

@@ -45,13 +45,8 @@ class Tangent:
 
     def weight_change(self, coefficients: Tensor) -> Tensor:
         """Jᵀc."""
-        parts = []
-        for factor in self.factors:
-            weighted = factor.gradients * coefficients[:, None]
-            parts.append(product(weighted.T, factor.inputs).reshape(-1))
-            if factor.bias:
-                parts.append(weighted.sum(0))
-        return torch.cat(parts)
+        weighted = (f._replace(gradients=f.gradients * coefficients[:, None]) for f in self.factors)
+        return torch.cat([part.reshape(-1) for factor in weighted for part in factor.summed()])
 
     def along(self, direction: Tensor) -> Tensor:
         """J v: how each value changes as the weights move along `direction`."""

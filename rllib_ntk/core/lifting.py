@@ -80,9 +80,8 @@ def witness_for(sets: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     common = sets.all(0)
     if common.any():
         return common / common.sum()
-    if (
-        ~(sets @ sets.T) & (targets + targets[:, None] > 1 + 1e-6)
-    ).any():  # the usual conflict needs no solver
+    disjoint, too_much = ~(sets @ sets.T), targets + targets[:, None] > 1 + 1e-6
+    if (disjoint & too_much).any():  # the usual conflict needs no solver
         return None
     from scipy.optimize import linprog
 

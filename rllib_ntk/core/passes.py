@@ -35,6 +35,11 @@ class Factor(NamedTuple):
     gradients: Tensor
     bias: bool
 
+    def summed(self) -> list[Tensor]:
+        """The sum of its rows, in the shape of the layer's weight and then of its bias."""
+        weight = product(self.gradients.T, self.inputs)
+        return [weight, self.gradients.sum(0)] if self.bias else [weight]
+
 
 def linear_stack(network: nn.Module) -> list[nn.Module] | None:
     """The network's layers in order if its kernel factors, else None."""

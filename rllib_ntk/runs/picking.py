@@ -12,10 +12,8 @@ from rllib_ntk.runs.playing import Played
 
 EPISODES_EACH, FEWEST_EACH = 30, 5
 FINALISTS = 2
-FAR_DEVIATIONS, FAR_SHARE = (
-    2.0,
-    0.25,
-)  # far behind is by both: deviations of an episode's return, and share of it
+# Far behind is by both: deviations of an episode's return, and a share of it.
+FAR_DEVIATIONS, FAR_SHARE = 2.0, 0.25
 _OUTSIDE = 2
 _Z = NormalDist().inv_cdf(1 - ERROR_RATE)
 _LIKELY = 0.5  # standard errors of room, beyond what the judging needs
