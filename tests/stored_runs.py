@@ -23,7 +23,7 @@ def train_into(path, experiment, updates, steps, finished):
     trainer = Trainer(policy, experiment.algorithm, stream(seed, "learner"))
     run, envs = Run(RunFolder(path), experiment, problem, policy), [experiment.make_env() for _ in range(4)]
     with closing(Sampler(envs, problem, policy, stream(seed, "runner"))) as sampler, closing(run.recorder):
-        run.begin(trainer.start(sampler.start_states(8)))
+        run.begin(trainer.start(sampler.start_states(8)), {"learner": trainer.state()})
         for _ in range(updates):
             weights, batch = policy.weights(), sampler.sample(steps)
             run.add(weights, batch, trainer.update(batch), 0.1)

@@ -73,6 +73,12 @@ class Toll(gymnasium.Env):
         return np.zeros(2, np.float32), float(action), False, self.clock == self.length, info
 
 
+class Log(list):
+    """An episode's steps, and the x at which it started."""
+
+    start = None
+
+
 class Lottery(gymnasium.Env):
     """An episode's length is drawn from `lengths`, whatever the actions. All else is noise.
 
@@ -85,8 +91,10 @@ class Lottery(gymnasium.Env):
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
-        self.length, self.steps = self.lengths[self.np_random.integers(len(self.lengths))], []
-        return self.np_random.uniform(-1, 1, 2).astype(np.float32), {}
+        self.length, self.steps = self.lengths[self.np_random.integers(len(self.lengths))], Log()
+        first = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        self.steps.start = first[0]
+        return first, {}
 
     def step(self, action):
         x, y, reward, cost = self.np_random.uniform(-1, 1, 4).astype(np.float32).tolist()

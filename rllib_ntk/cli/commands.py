@@ -16,7 +16,8 @@ from typer import Argument, Option
 
 from rllib_ntk import __version__
 from rllib_ntk.cli import printing
-from rllib_ntk.errors import EnvironmentFault, InputError
+from rllib_ntk.errors import InputError, explanation
+from rllib_ntk.runs.locations import redacted
 
 NOT_MET, BAD_INPUT, SIGNALLED = 1, 2, 128
 _ABOUT_AN_ENTRY = re.compile(r"constraints:|budget '|algorithm(\.\w+)+:")  # mistakes that only training finds
@@ -55,8 +56,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def explained(**options: object) -> None:
         try:
             function(**options)
-        except (InputError, EnvironmentFault, PermissionError) as error:
-            printing.say(f"Error: {error}", "red")
+        except Exception as error:
+            if (message := explanation(error)) is None:
+                raise
+            printing.say(f"Error: {message}", "red")
             raise typer.Exit(BAD_INPUT) from None
 
     return app.command()(explained)
@@ -106,7 +109,7 @@ def train(
     changes = [*(overrides or ()), *([] if seed is None else [f"seed={seed}"])]
     with _importing():
         experiment, folder = plan(file, out, changes, resume, printing.say)
-        printing.say(f"Training into {folder}")
+        printing.say(f"Training into {redacted(folder)}")
         from rllib_ntk.rllib import training
 
     with ProgressBar(experiment.stop) as bar:
@@ -116,7 +119,7 @@ def train(
             raise (experiment.located(error) if _ABOUT_AN_ENTRY.match(str(error)) else error) from None
     if "interrupted" in summary:
         raise typer.Exit(SIGNALLED + summary["interrupted"])
-    printing.trained(summary, folder)
+    printing.trained(summary, redacted(folder))
 
 
 @command
@@ -134,7 +137,7 @@ def check(file: File, overrides: Set = None, as_json: Json = False) -> None:
 def evaluate(
     run: Run,
     episodes: Annotated[
-        int | None, Option(help="By default 100, or as many as judged the run's budgets.")
+        int | None, Option(help="By default 100, and more while a budget is undecided.")
     ] = None,
     no_guard: Annotated[bool, Option("--no-guard", help="Play the network alone.")] = False,
     as_json: Json = False,
@@ -160,14 +163,14 @@ def evaluate(
 def verify(
     run: Run, seconds: Annotated[float, Option(help="How long it may take.")] = 60, as_json: Json = False
 ) -> None:
-    """Prove or refute the network alone on every region."""
+    """Prove or refute each region and rule, for the network alone and with its guard."""
     with _importing():
         from rllib_ntk.runs.verify import verify_run
 
     with redirect_stdout(sys.stderr):
         results = verify_run(run, seconds)
     (printing.as_json if as_json else printing.verified)(results)
-    raise typer.Exit(0 if all(result["ok"] for result in results) else NOT_MET)
+    raise typer.Exit(0 if results and all(result["ok"] for result in results) else NOT_MET)
 
 
 @command
@@ -180,12 +183,16 @@ def report(runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folde
 
 
 @command
-def export(run: Run, out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")]) -> None:
+def export(
+    run: Run,
+    out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")],
+    force: Annotated[bool, Option("--force", help="Even if it is unjudged, or breaks something.")] = False,
+) -> None:
     """Write the policy, guard included, as an ONNX model."""
     with _importing():
         from rllib_ntk.runs.export import export_onnx
 
-    printing.show(f"Wrote {export_onnx(run, out)}")
+    printing.show(f"Wrote {export_onnx(run, out, force)}")
 
 
 @command

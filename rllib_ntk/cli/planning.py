@@ -46,6 +46,7 @@ def _for_folder(
     given: Experiment | None, out: str, overrides: Sequence[str], resume: bool, say: Callable[[str], None]
 ) -> Experiment:
     # These import torch, which a mistake in the file should not have to wait for.
+    from rllib_ntk.runs.migration import migrated
     from rllib_ntk.runs.mirror import MirroredFolder, folder_at
     from rllib_ntk.runs.progress import Progress
     from rllib_ntk.runs.run import checkpoint_to_resume
@@ -57,21 +58,23 @@ def _for_folder(
             folder.claim()
         elif not os.path.isdir(nearest := next(filter(os.path.exists, (folder.path, *folder.path.parents)))):
             raise InputError(f"--out: {nearest} is a file. Give a folder.")
-        if given and not (resume and folder.checkpoints()):
+        if given and not (resume and folder.checkpoints() and "summary.json" in folder.taken()):
             checkpoint_to_resume(folder, given, resume)
             return given
-        stored = folder.experiment(overrides)
+        stored = folder.experiment(overrides, latest=True)
         if given and given.code_folder and given.env == stored.env:  # the project may have moved
             stored = stored.model_copy(update={"folder": given.folder})
-        stored.problem()
+        problem = stored.problem()
         state = checkpoint_to_resume(folder, stored, resume)
     if given:
-        _compare(given, stored, out, say)
+        _compare(given, stored, folder.name, say)
         # A run that has reached its stop can only be meant to go on to the file's.
-        if stored.stop == Stop() or (state and Progress(**state["progress"]).reached(stored.stop)):
+        if stored.stop == Stop() or (
+            state and Progress(**migrated(state, problem)["progress"]).reached(stored.stop)
+        ):
             return stored.model_copy(update={"stop": given.stop})
     if stored.stop == Stop():
-        raise InputError(f"stop: the run in {out} has none. Give one, like --set stop.episodes=200.")
+        raise InputError(f"stop: the run in {folder.name} has none. Give one, like --set stop.episodes=200.")
     return stored
 
 

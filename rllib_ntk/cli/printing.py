@@ -35,7 +35,9 @@ def as_json(data: Any) -> None:
 def trained(summary: Figures, folder: str) -> None:
     line = f"Trained on {counted(summary['episodes'], 'episode')} and {counted(summary['env_steps'], 'step')}"
     line += f" in {summary['seconds']:.1f} s"
-    if summary["mean_return"] is not None:
+    if (
+        summary["mean_return"] is not None and not summary["judged"]
+    ):  # the saved policy is then the last one trained
         line += (
             f"; the mean return of the last {min(summary['episodes'], 100)} is {summary['mean_return']:.5g}"
         )
@@ -44,8 +46,8 @@ def trained(summary: Figures, folder: str) -> None:
         show(f"Saved policy ({summary['policy']}), judged afresh: {_episodes(summary['judged'])}")
     if any("fired" in entry for entry in summary["verdicts"]):
         show(
-            f"The guard acted on {summary['guard_rate']:.1%} of the last update's steps. "
-            f"Rules conflicted on {counted(summary['conflicts'], 'step')} of the run."
+            f"The guard acted on {summary['guard_rate']:.1%} of those steps. "
+            f"Rules conflicted on {counted(summary['conflicts'], 'step')} of training."
         )
     _verdicts(summary["verdicts"])
     if summary["verdicts"]:
@@ -69,7 +71,7 @@ def evaluated(result: Figures) -> None:
 def verified(results: Sequence[Figures]) -> None:
     _verdicts(results)
     if not results:
-        show("There is no region or rule to verify.")
+        show("Nothing was verified: there is no region or rule. `evaluate` judges points and budgets.")
 
 
 def checked(found: Figures) -> None:

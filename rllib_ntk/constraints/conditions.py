@@ -35,9 +35,15 @@ class Condition:
     equal: bool
     declaration: Region | Rule
     box: Box | None
+    written: np.ndarray  # bool [2, features]: the low and high ends of `box` that `within` gives
     when: Expression | Callable[[Any], Any] | None
     test: Expression
     observations: ObservationLayout
+
+    @property
+    def exact(self) -> bool:
+        """Whether it forbids actions outright. That outranks any bound on their probability."""
+        return self.target == 1
 
     def holds(self, flat: np.ndarray) -> np.ndarray:
         """``bool[n]`` for flat observations ``[n, d]``."""
@@ -73,16 +79,21 @@ class Condition:
 def resolve_condition(declaration: Region | Rule, bound: Bound, parser: Parser) -> Condition:
     box: Box | None = None
     parts: list[int] = []
+    written = np.zeros((2, parser.observations.size * isinstance(declaration, Region)), bool)
     if isinstance(declaration, Region):
         with in_entry("within"):
             box, parts = _resolve_box(declaration.within, parser)
+            for feature, ends in parser.by_position(declaration.within).items():
+                written[:, feature] = [end is not None for end in ends]
     with in_entry("when"):
         when = resolve_formula(declaration.when, parser, truth=True)
     if isinstance(when, Expression):
         parts.append(when.root)
     root = parser.graph.chain("and", parts or [parser.graph.constant(True)])
     test = Expression(declaration.title, parser.graph, root)
-    return Condition(str(declaration.name), *bound, declaration, box, when, test, parser.observations)
+    return Condition(
+        str(declaration.name), *bound, declaration, box, written, when, test, parser.observations
+    )
 
 
 def resolve_formula(formula: Any, parser: Parser, truth: bool, step: bool = False) -> Any:
@@ -97,12 +108,14 @@ def _resolve_box(within: Mapping[str, Ends], parser: Parser) -> tuple[Box, list[
     layout, graph = parser.observations, parser.graph
     low, high, parts = layout.low.copy(), layout.high.copy(), []
     for i, (lower, upper) in parser.by_position(within).items():
-        feature = graph.add(Node("obs", value=i))
+        feature, narrow = graph.add(Node("obs", value=i)), layout.narrow[i]
         if lower is not None:
-            low[i] = max(np.ceil(lower), low[i]) if layout.categories[i] else min(_roundings(lower))
+            low[i] = max(np.ceil(lower), low[i]) if layout.categories[i] else min(_roundings(lower, narrow))
             parts.append(graph.apply("le", graph.constant(float(low[i])), feature))
         if upper is not None:
-            high[i] = min(np.floor(upper), high[i]) if layout.categories[i] else max(_roundings(upper))
+            high[i] = (
+                min(np.floor(upper), high[i]) if layout.categories[i] else max(_roundings(upper, narrow))
+            )
             parts.append(graph.apply("le", feature, graph.constant(float(high[i]))))
         if max(low[i], layout.low[i]) > min(high[i], layout.high[i]):
             raise InputError(
@@ -118,7 +131,7 @@ def _resolve_box(within: Mapping[str, Ends], parser: Parser) -> tuple[Box, list[
     return (low, high), parts
 
 
-def _roundings(end: float) -> tuple[float, float]:
+def _roundings(end: float, narrow: bool) -> tuple[float, float]:
     """An end and its float32 rounding: an observation that sits on an edge must count as inside."""
     end = min(max(end, -LARGE), LARGE)
-    return end, float(np.float32(end)) if abs(end) < LARGE else end
+    return end, float(np.float32(end)) if narrow and abs(end) < LARGE else end

@@ -128,7 +128,8 @@ class Budget(Declaration):
     """A limit on the mean over episodes of a cost, or the probability to ``stay_in`` a set throughout.
 
     A callable cost gets ``(observation, action, reward, terminated, info)``; a callable ``stay_in`` gets
-    the observation. Either way the observation is the one the step reached.
+    the observation. Either way the observation is the one the step reached. ``worst`` is the most that one
+    episode can cost, as ``over`` measures it; with ``at_least``, the least.
     """
 
     cost: Formula | None = None
@@ -138,6 +139,7 @@ class Budget(Declaration):
     probability: Probability | None = None
     over: Literal["sum", "mean", "discounted"] = "sum"
     gamma: Number | None = None
+    worst: Number | None = None
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
         super().__init__(name=name, **keys)
@@ -153,11 +155,17 @@ class Budget(Declaration):
         if self._only_one_of("cost", "stay_in") == "cost":
             if self.probability is not None:
                 raise InputError("probability goes with stay_in. A cost takes at_most or at_least.")
-            self._only_one_of("at_least", "at_most")
-        else:
-            if self.at_most is not None or self.over != "sum":
+            sense = self._only_one_of("at_least", "at_most")
+            limit, extreme = getattr(self, sense), "most" if sense == "at_most" else "least"
+            if self.worst is not None and (self.worst < limit if sense == "at_most" else self.worst > limit):
                 raise InputError(
-                    "stay_in takes only a probability, like 'at_least: 0.99'; no at_most or over."
+                    f"worst: {self.worst:g} is inside the limit of {limit:g}, so no episode could break it. "
+                    f"Give the {extreme} that one whole episode can cost."
+                )
+        else:
+            if self.at_most is not None or self.over != "sum" or self.worst is not None:
+                raise InputError(
+                    "stay_in takes only a probability, like 'at_least: 0.99'; no at_most, over or worst."
                 )
             probability(getattr(self, self._only_one_of("at_least", "probability")))
         return self

@@ -9,7 +9,7 @@ import numpy as np
 
 from rllib_ntk.constraints.graph import Graph, Node
 from rllib_ntk.constraints.intervals import INTERVAL_OPERATIONS, Interval
-from rllib_ntk.constraints.operations import LARGE, operations
+from rllib_ntk.constraints.operations import LARGE, as_printed, operations
 
 
 class Program:
@@ -29,6 +29,7 @@ class Program:
         register = {position: i for i, position in enumerate(order)}
         used = [nodes[position] for position in order]
         self.columns = np.array([node.value for node in used if node.op == "obs"], dtype=np.intp)
+        self._narrow = graph.narrow[self.columns]
         self.step_inputs: list[Node] = [node for node in used if not node.args and node.op not in rank]
         self._constants = [np.asarray(node.value) for node in used if node.op == "constant"]
         self._instructions = [
@@ -45,7 +46,11 @@ class Program:
 
     def _read(self, flat: np.ndarray) -> np.ndarray:
         columns = np.asarray(flat).T.take(self.columns, axis=0).astype(np.float64, copy=False)
-        return np.minimum(np.maximum(columns, -LARGE), LARGE)
+        columns = np.minimum(np.maximum(columns, -LARGE), LARGE)
+        if self._narrow.all():
+            return as_printed(columns)
+        columns[self._narrow] = as_printed(columns[self._narrow])
+        return columns
 
     def on_arrays(self, flat: np.ndarray, dtype: Any, step_values: Sequence[np.ndarray] = ()) -> np.ndarray:
         """``[n, expressions]``. ``step_values`` has an array for each of ``step_inputs``."""
@@ -60,14 +65,24 @@ class Program:
         wide = flat.to(xp.float64)
         zero = xp.zeros_like(wide[:, 0])
         registers = [wide[:, i].clip(-LARGE, LARGE) for i in self.columns.tolist()]
+        registers = [
+            as_printed(x, xp) if narrow else x for x, narrow in zip(registers, self._narrow, strict=True)
+        ]
         for constant in self._constants:
             value = xp.full_like(zero, float(constant))
             registers.append(value != 0 if constant.dtype == bool else value)
         return self._run(registers, operations(xp))
 
-    def on_intervals(self, low: np.ndarray, high: np.ndarray) -> list[Interval]:
-        registers = [*zip(self._read(low), self._read(high), strict=True), *((c, c) for c in self._constants)]
-        results = self._run(registers, INTERVAL_OPERATIONS)
+    def on_intervals(
+        self,
+        low: np.ndarray,
+        high: np.ndarray,
+        step_ranges: Sequence[Interval] = (),
+        table: Mapping[str, Callable[..., Any]] = INTERVAL_OPERATIONS,
+    ) -> list[Interval]:
+        """For each expression, the least and the greatest value ``[n]`` over each box."""
+        features = zip(self._read(low), self._read(high), strict=True)
+        results = self._run([*features, *step_ranges, *((c, c) for c in self._constants)], table)
         return [(np.full(len(low), least), np.full(len(low), most)) for least, most in results]
 
 
@@ -94,7 +109,7 @@ class Expression:
         return tuple(sorted(self.program.columns.tolist()))
 
     def evaluate(self, flat: Any, xp: Any = np) -> Any:
-        """``[n]`` truths or float64 numbers; ``xp`` is numpy or torch."""
+        """``[n]`` truths or float64 numbers; ``xp`` is NumPy, or the namespace that writes an ONNX graph."""
         if xp is np:
             return self.program.on_arrays(flat, bool if self.is_truth else np.float64)[:, 0]
         return self.program.on_tensors(flat, xp)[0]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ntk.constraints.operations import LARGE, TINY, TRUTHS, operations
+from rllib_ntk.constraints.operations import COMPARISONS, LARGE, TINY, TRUTHS, as_printed, operations
 from rllib_ntk.errors import InputError
 
 MAX_NODES = 50_000
@@ -24,7 +24,8 @@ class Node(NamedTuple):
 class Graph:
     """Nodes in an order that puts arguments first. A node is known by its position."""
 
-    def __init__(self) -> None:
+    def __init__(self, narrow: np.ndarray) -> None:
+        self.narrow = narrow  # bool [features]: the float32 ones, which are read as they print
         self.nodes: list[Node] = []
         self._positions: dict[Node, int] = {}
 
@@ -55,6 +56,8 @@ class Graph:
             op, args = "square", args[:1]
         elif op == "div" and values[1] is not None and abs(values[1]) >= TINY:
             op = "quotient"
+        elif op in COMPARISONS:
+            args = self._comparable(*args), self._comparable(*args[::-1])
         reach = self._reach(op, [self.nodes[arg].reach for arg in args])
         position = self.add(Node(op, args, truth=op in TRUTHS, reach=reach))
         return position if reach <= SAFE else self.add(Node("saturate", (position,)))
@@ -65,6 +68,13 @@ class Graph:
         for arg in args[1:]:
             result = self.apply(op, result, arg)
         return result
+
+    def _comparable(self, side: int, other: int) -> int:
+        """A constant beside a float32 feature is rounded as the feature was, so that `x >= 1 / 3` holds at 1/3."""
+        value, feature = self.value(side), self.nodes[other]
+        if value is None or feature.op != "obs" or not self.narrow[feature.value] or abs(value) >= LARGE:
+            return side
+        return self.constant(float(as_printed(np.float64(np.float32(value)))))
 
     def _fold(self, op: str, values: list[Any]) -> int:
         with np.errstate(all="ignore"):

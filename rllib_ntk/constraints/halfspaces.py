@@ -7,7 +7,7 @@ import numpy as np
 from rllib_ntk.constraints.expression import Expression
 from rllib_ntk.constraints.graph import Node
 
-SLACK = 1e-10  # relative to the terms' sizes: float64 rounding over the longest expression allowed
+SLACK = 1e-7  # relative to the terms' sizes: a float32 is read as it prints, up to half a unit in its last place away
 MAX_HALFSPACES = 16
 
 

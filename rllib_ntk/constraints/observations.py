@@ -36,10 +36,21 @@ class Part:
         for key, child in self.children:
             yield from child.leaves((*path, key))
 
-    def arrays(self, observation: Any) -> list[np.ndarray]:
-        if not self.children:
-            return [np.asarray(observation).reshape(self.size)]
-        return [array for key, child in self.children for array in child.arrays(observation[key])]
+    def arrays(self, observation: Any, path: Path = ()) -> list[np.ndarray]:
+        """Its leaves, flat. Raises ValueError for another shape: reshaping would move entries to other names."""
+        if self.children:
+            try:
+                parts = [(child, observation[key], (*path, key)) for key, child in self.children]
+            except (KeyError, IndexError, TypeError):
+                keys = [key for key, _ in self.children]
+                raise ValueError(
+                    f"{address(path)} is {reprlib.repr(observation)}, without the parts {keys}"
+                ) from None
+            return [array for child, part, inner in parts for array in child.arrays(part, inner)]
+        array = np.asarray(observation, np.float32 if self.dtype == "float32" else None)
+        if array.shape != self.shape and not array.size == self.size == 1:
+            raise ValueError(f"{address(path)} has shape {array.shape}, where its space says {self.shape}")
+        return [array.reshape(self.size)]
 
     def build(self, row: np.ndarray) -> Any:
         if not self.children:
@@ -109,6 +120,33 @@ def _checked_names(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
     return tuple(str(name) for name in names)
 
 
+def _by_key(root: Part, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Gymnasium sorts a Dict's keys. So a name that is a key, or starts with one and `_`, goes with that key."""
+    leaves = [
+        (str(path[-1]) if path and isinstance(path[-1], str) else "", part.size)
+        for path, part in root.leaves()
+    ]
+    counts = Counter(key for key, _ in leaves)
+    keys = sorted((key for key in counts if key and counts[key] == 1), key=len, reverse=True)
+    owners = [next((key for key in keys if f"{name}_".startswith(f"{key}_")), None) for name in names]
+    places = [key for key, size in leaves for _ in range(size)]
+    if all(owner in (None, place) for owner, place in zip(owners, places, strict=False)):
+        return names
+    groups = {
+        key: [name for name, owner in zip(names, owners, strict=True) if owner == key]
+        for key in (*keys, None)
+    }
+    ordered = [groups.get(key) or groups[None] for key, _ in leaves]
+    if [len(group) for group in ordered] != [size for _, size in leaves] or sum(map(len, ordered)) != len(
+        set().union(*ordered)
+    ):
+        raise InputError(
+            f"features: {', '.join(names)} are not in the observation's order, which Gymnasium keeps as "
+            f"{', '.join(address(path) for path, _ in root.leaves())}. List the names in that order."
+        )
+    return tuple(name for group in ordered for name in group)
+
+
 class ObservationLayout:
     """Where each number of a raw observation sits in the flat vector, with its name and bounds.
 
@@ -122,13 +160,19 @@ class ObservationLayout:
         self.low = np.where(bounds[0] <= -UNBOUNDED, -np.inf, bounds[0])
         self.high = np.where(bounds[1] >= UNBOUNDED, np.inf, bounds[1])
         self.categories = bounds[2].astype(np.int64)
-        wide = any(part.dtype == "float64" for _, part in root.leaves())
+        leaves = [part for _, part in root.leaves()]
+        types = np.repeat([np.dtype(part.dtype).char for part in leaves], [part.size for part in leaves])
+        self.narrow = types == "f"  # the float32 entries
+        self.whole = ~np.isin(types, list("efdg"))  # those that hold whole numbers
+        self._wide_integers = self.whole & (np.maximum(-self.low, self.high) > 2**24)
+        wide = (types == "d").any() or self._wide_integers.any()
         self.dtype = np.dtype(np.float64 if wide else np.float32)
         self.shape = root.shape if root.kind == "box" else None
 
     @classmethod
     def from_space(cls, space: Any, names: Sequence[str] | None = None) -> Self:
-        return cls(*_read_space(space), names)
+        root, bounds = _read_space(space)
+        return cls(root, bounds, _by_key(root, _checked_names(names, root.size)) or None)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -165,8 +209,8 @@ class ObservationLayout:
 
     def flatten(self, observation: Any) -> np.ndarray:
         """A new ``[size]`` array: environments may reuse their buffers."""
-        if not self.root.children:
-            return np.array(observation, dtype=self.dtype).reshape(self.size)
+        if type(observation) is np.ndarray and observation.shape == self.shape:
+            return observation.astype(self.dtype).ravel()
         return np.concatenate(self.root.arrays(observation), dtype=self.dtype, casting="unsafe")
 
     def flatten_batch(self, observations: Any) -> np.ndarray:
@@ -190,27 +234,32 @@ class ObservationLayout:
         if self.root.children and isinstance(observations[0], Mapping | tuple):
             return np.stack([self.flatten(observation) for observation in observations])
         rows = np.asarray(observations, dtype=self.dtype)
-        raw = not self.root.children and rows.shape[1:] == self.root.shape
+        raw = not self.root.children and (rows.shape[1:] == self.root.shape or rows[0].size == self.size == 1)
         if not raw and rows.shape[1:] != (self.size,):
             raise ValueError(f"got shape {rows.shape}")
         return rows.reshape(len(rows), self.size)
 
     def invalid(self, rows: np.ndarray) -> np.ndarray:
-        """Marks numbers that are not finite, and categories that do not exist."""
+        """Marks numbers that are not finite or too long to hold, and categories that do not exist."""
         bad = ~np.isfinite(rows)
         if np.count_nonzero(self.categories):
             bad |= (self.categories > 0) & ((rows < self.low) | (rows > self.high) | (rows != np.floor(rows)))
+        if self.dtype == np.float64:
+            bad |= self._wide_integers & (abs(rows) >= 2**53)
         return bad
+
+    def allowed(self, feature: int) -> str:
+        """What an entry must be, for a message."""
+        if self.categories[feature]:
+            return f"a whole number from {self.low[feature]:g} to {self.high[feature]:g}"
+        return "below 2^53, past which it would lose digits" if self._wide_integers[feature] else "finite"
 
     def check_rows(self, rows: np.ndarray) -> None:
         bad = self.invalid(rows)
         if bad.any():
             row, i = np.argwhere(bad)[0]
-            wanted = (
-                f"a whole number from {self.low[i]:g} to {self.high[i]:g}" if self.categories[i] else "finite"
-            )
             raise InputError(
-                f"{self.names[i]} is {rows[row, i]:g} in observation {row}; it must be {wanted}."
+                f"{self.names[i]} is {rows[row, i]:g} in observation {row}; it must be {self.allowed(i)}."
             )
 
     def unflatten(self, row: Any) -> Any:

@@ -1,7 +1,7 @@
-"""What each operation of the language computes, on the arrays of numpy or torch.
+"""What each operation of the language computes, on the arrays of NumPy or of an ONNX graph.
 
 Every operation gives a finite result for finite arguments: where the mathematics has no value, this
-file picks one. There is no branching on data, so a torch evaluation can be traced.
+file picks one. There is no branching on data, so an evaluation can be written down as a graph.
 """
 
 import math
@@ -17,6 +17,23 @@ TINY = 1e-30  # the least argument of log
 
 COMPARISONS = ("lt", "le", "eq", "ne")
 TRUTHS = (*COMPARISONS, "and", "or", "not")
+
+_DECADES = np.array([float(f"1e{power}") for power in range(-15, 7)])
+_SHIFTS = np.array([float(10 ** (22 - place)) for place in range(len(_DECADES) + 1)])  # all exact in float64
+
+
+def as_printed(values: Any, xp: Any = np) -> Any:
+    """float32 `values`, held in float64, as the decimals that they print as: 0.7, and not 0.699999988.
+
+    That is the nearest number of seven digits, where it rounds to the same float32. Order is kept.
+    """
+    if xp is np:
+        shift = _SHIFTS[_DECADES.searchsorted(abs(values), "right")]
+        short = np.rint(values * shift) / shift
+        return np.where(short.astype(np.float32) == values, short, values)
+    shift = xp.take(_SHIFTS, (abs(values)[:, None] >= _DECADES).to(xp.float64).sum(1))
+    short = xp.round(values * shift) / shift
+    return xp.where(short.to(xp.float32).to(xp.float64) == values, short, values)
 
 
 @cache

@@ -35,7 +35,7 @@ class Parser:
     def __init__(
         self, observations: ObservationLayout, actions: ActionLayout, define: Mapping[str, Any] | None = None
     ) -> None:
-        self.observations, self.actions, self.graph = observations, actions, Graph()
+        self.observations, self.actions, self.graph = observations, actions, Graph(observations.narrow)
         self._features = {name: i for i, name in enumerate(observations.features)}
         self._defined: dict[str, int] = {}
         self._define({name: str(text) for name, text in (define or {}).items()})

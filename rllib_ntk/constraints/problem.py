@@ -1,7 +1,7 @@
 """All that a user declared, checked against one environment's spaces and ready to compute with."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from rllib_ntk.constraints.actions import ActionLayout, Cells
 from rllib_ntk.constraints.bounds import Bound, normalise
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.conditions import Condition, resolve_condition
+from rllib_ntk.constraints.costs import Costs, Steps
 from rllib_ntk.constraints.declarations import (
     Budget,
     Constraint,
@@ -19,7 +20,8 @@ from rllib_ntk.constraints.declarations import (
     as_constraint,
 )
 from rllib_ntk.constraints.expression import Expression, Program
-from rllib_ntk.constraints.limits import Costs, Limit, Steps, check_info_keys, resolve_limit
+from rllib_ntk.constraints.info import keys_in, misspelling_of
+from rllib_ntk.constraints.limits import Limit, resolve_limit
 from rllib_ntk.constraints.names import hint, in_entry
 from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.constraints.parser import Parser
@@ -39,6 +41,8 @@ class Problem:
 
     Every bound reads "at least" or "equals": at most c on a set is at least 1 − c on the other cells.
     A bound that every policy meets, such as ``at_least: 0``, makes no point and no condition.
+
+    ``conditions`` are in order of priority: the exact ones, then the others, each in the file's order.
     """
 
     def __init__(
@@ -65,7 +69,7 @@ class Problem:
         for budget in self.budgets:
             with in_entry(budget.title):
                 self.limits.append(resolve_limit(budget, self._parser))
-        self._costs = Costs(self.limits, self._parser)
+        self.costs = Costs(self.limits, self._parser)
 
     def _cut_cells(self) -> Cells:
         intervals = []
@@ -86,6 +90,7 @@ class Problem:
                 condition = resolve_condition(constraint, bounds[i], self._parser)
             if not bounds[i].vacuous:
                 conditions[i] = condition
+        conditions = dict(sorted(conditions.items(), key=lambda entry: not entry[1].exact))
         self.conditions: list[Condition] = list(conditions.values())
         self._tests = Program(self._parser.graph, [condition.test.root for condition in self.conditions])
         self._callables = [k for k, condition in enumerate(self.conditions) if callable(condition.when)]
@@ -113,13 +118,16 @@ class Problem:
             self.conditions[k].ask_callable(flat, fired[:, k])
         return fired
 
-    def costs(self, steps: Steps) -> np.ndarray:
-        """``float64[n, m]``: each budget's cost on each step. An absent info key counts as 0."""
-        return self._costs(steps)
-
-    def check_info_keys(self, seen_keys: Iterable[Any]) -> None:
+    def check_info_keys(self, seen: Collection[str]) -> None:
         """Raises InputError if a cost reads an info key that looks like a misspelling of a seen one."""
-        check_info_keys(self.limits, seen_keys)
+        used = [fact for limit in self.limits for fact in limit.reads]
+        for limit in self.limits:
+            for fact in limit.reads:
+                if fact not in seen and (near := misspelling_of(fact, seen, used)):
+                    raise InputError(
+                        f"{limit.declaration.title}: info has no key {fact!r}. Did you mean {near!r}? "
+                        f"Keys seen: {', '.join(keys_in(seen))}."
+                    )
 
     def expression(self, text: str) -> Expression:
         """Any expression of the observation, with this problem's names."""

@@ -18,6 +18,7 @@ from rllib_ntk.errors import InputError
 
 _FILE_MODULE_PREFIX = "_rllib_ntk_file_"
 _searched: list[str] = []  # the folders this module has put on sys.path
+_latest: list[str] = []  # the last that it was asked for, which may have been there already
 
 
 def search_folder(folder: Path) -> None:
@@ -26,8 +27,9 @@ def search_folder(folder: Path) -> None:
     Installed packages still come first, so a user's `queue.py` cannot break the standard library.
     """
     entry = str(folder.resolve())
-    if _searched[-1:] == [entry] and entry in sys.path:
+    if _latest == [entry] and entry in sys.path:
         return
+    _latest[:] = [entry]
     earlier = [other for other in _searched if other != entry]
     _forget_namesakes(entry, earlier)
     sys.path[:] = [other for other in sys.path if other not in _searched]
@@ -69,7 +71,7 @@ def import_home(home: str, folder: Path | None) -> ModuleType:
         return importlib.import_module(home)
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{home}.".startswith(f"{error.name}."):
             known = [module.name for module in pkgutil.iter_modules([str(base), *sys.path])]
             near = "".join(f" Did you mean {name!r}?" for name in get_close_matches(home, known, 1, 0.8))

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -14,7 +15,7 @@ from gymnasium.wrappers import TimeLimit
 from rllib_ntk.constraints.names import hint
 from rllib_ntk.envs import importing
 from rllib_ntk.envs.keywords import check_highway_parts, is_highway, keywords_for
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import EnvironmentFault, InputError
 
 EnvSource = str | EnvSpec | Callable[..., Any]
 
@@ -28,10 +29,14 @@ class CostInInfo(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result: Any = self.env.step(action)
-        if len(result) != 6:
+        if (count := len(result) if isinstance(result, tuple | list) else 1) == 5:
             return result
+        if count != 6:
+            raise EnvironmentFault(
+                f"step returned {count} values, and must return 5: observation, reward, terminated, truncated, info"
+            )
         observation, reward, cost, terminated, truncated, info = result
-        return observation, reward, terminated, truncated, {**info, "cost": cost}
+        return observation, reward, terminated, truncated, {**(info or {}), "cost": cost}
 
 
 def make_env(
@@ -50,7 +55,7 @@ def make_env(
     creator = _find(spec.entry_point, folder)
     if not callable(creator):
         raise InputError(f"env: the entry point of {spec.id!r} is not a class or function.")
-    given = spec.kwargs | dict(env_config or {})
+    given = deepcopy(spec.kwargs | dict(env_config or {}))  # copies of an environment share nothing
     if render_mode is not None:
         given["render_mode"] = render_mode
     limit = _time_limit(given.pop("max_episode_steps", spec.max_episode_steps))
@@ -71,6 +76,15 @@ def make_env(
     return made
 
 
+def time_limit_of(env: gymnasium.Env) -> int | None:
+    """The most steps that an episode can have, where a wrapper sees to that."""
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None
+
+
 def _label(env: object) -> str:
     """A name for messages, which is also a well-formed Gymnasium id."""
     name = env.rpartition(":")[2] if isinstance(env, str) else getattr(env, "__name__", "")
@@ -88,7 +102,7 @@ def _construct(creator: Callable[..., Any], keywords: dict[str, Any], name: str)
         made = creator(**keywords)
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         advice = " Check env_config." if keywords else ""
         raise InputError(f"env: making {name} failed with {importing.describe(error)}.{advice}") from error
     if not isinstance(made, gymnasium.Env):

@@ -30,11 +30,12 @@ class Batch:
     truncated: np.ndarray
     last: np.ndarray  # the stretch ends here: the episode does, or the batch cuts it
     reached: np.ndarray  # [stretches, features]: the observation after each last step
+    measured: np.ndarray  # [stretches, budgets]: the episode's costs so far, each as its budget measures it
     fired: np.ndarray  # [n, conditions]
     acted: np.ndarray  # the guard changed the distribution
     episodes: list[Episode] = field(default_factory=list)
     unfinished: list[Episode] = field(default_factory=list)  # those that go on, as far as they have come
-    info_keys: list[str] = field(default_factory=list)  # those seen so far
+    info_seen: list[str] = field(default_factory=list)  # what `info` has held so far
 
     def __len__(self) -> int:
         return len(self.logp)
@@ -58,5 +59,5 @@ class Batch:
                 for episode in batch.episodes
             ],
             unfinished=[episode for batch in batches for episode in batch.unfinished],
-            info_keys=sorted({key for batch in batches for key in batch.info_keys}),
+            info_seen=sorted({fact for batch in batches for fact in batch.info_seen}),
         )

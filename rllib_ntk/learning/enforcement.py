@@ -1,13 +1,14 @@
 """Keep the network to its constraints as it learns, by the method that `enforce` names."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rllib_ntk.core.fictitious_returns import augment
-from rllib_ntk.core.projection import project
+from rllib_ntk.core.projection import EQUAL_TOLERANCE, project
 from rllib_ntk.core.rows import Effort, Rows
 from rllib_ntk.core.team import Team
 from rllib_ntk.core.weights import flat_weights, set_weights
@@ -16,6 +17,7 @@ from rllib_ntk.learning.first_fit import fit_points
 from rllib_ntk.learning.nudging import nudge
 from rllib_ntk.learning.regions import RegionSearch
 from rllib_ntk.learning.teacher import Memory, Teacher, point_rows
+from rllib_ntk.policy.distributions import Gaussian
 from rllib_ntk.policy.policy import Policy
 
 PAPER_ROWS = 256  # the worst flagged states of a minibatch
@@ -42,6 +44,18 @@ class Enforcement:
         """Before the first episode."""
         if self.settings.enforce in ("project", "once"):
             fit_points(self.policy, spread, self.effort, self.team)
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """The constraints may have been edited since, so they are looked at afresh."""
+        self.memory.load_state(state["memory"])
+        self.pressure[:] = state["pressure"]
+        if isinstance(self.policy.head, Gaussian):
+            self.policy.head.keep_in_range()
+        if (
+            self.settings.enforce == "project"
+            and self.policy.point_margins().min(initial=0) < -EQUAL_TOLERANCE
+        ):
+            fit_points(self.policy, self.policy.scaling, self.effort, self.team)
 
     def fictitious_gradient(
         self, ascent: Tensor, states: np.ndarray, kept: np.ndarray, rng: np.random.Generator

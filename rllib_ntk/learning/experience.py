@@ -26,8 +26,29 @@ class Experience(NamedTuple):
         return Experience(*(field[index] for field in self))
 
 
+def learning_signals(batch: Batch, problem: Problem, length: float) -> np.ndarray:
+    """[n, signals], such that each budget's signal sums over an episode to a rising function of its cost.
+
+    For a mean m over T steps with limit d, each step is charged c − d, which sums to T (m − d). That would weigh
+    long episodes more than the verdict does, so the last step adds (`length` − T) (m − d), for any fixed `length`.
+    """
+    signals, ends = batch.signals.copy(), np.flatnonzero(batch.last)
+    over = (batch.terminated | batch.truncated)[ends]
+    for column, limit in enumerate(problem.limits, 1):
+        if limit.over == "mean":
+            signals[:, column] -= limit.limit
+            excess = batch.measured[:, column - 1] - limit.limit
+            signals[ends, column] += over * (length - batch.clock[ends] - 1) * excess
+    return signals
+
+
 def advantages_and_targets(
-    batch: Batch, values: np.ndarray, reached_values: np.ndarray, problem: Problem, settings: Settings
+    batch: Batch,
+    values: np.ndarray,
+    reached_values: np.ndarray,
+    problem: Problem,
+    settings: Settings,
+    length: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both [n, signals], from the critics' values at the batch's states and at the ends of its stretches.
 
@@ -40,8 +61,7 @@ def advantages_and_targets(
         [batch.terminated, (batch.terminated | batch.truncated)[:, None] | exits | batch.settled]
     )
     discounts = gammas * ~ends
-    # A step helps a mean only if it costs less than the limit; otherwise ending early would always look cheap.
-    signals = batch.signals - [0, *(limit.limit if limit.over == "mean" else 0 for limit in problem.limits)]
+    signals = learning_signals(batch, problem, length)
     if settings.loss == "ppo":
         next_values = np.roll(values, -1, axis=0)
         next_values[batch.last] = reached_values

@@ -43,6 +43,7 @@ class Lagrangian:
         self.cost_variance = np.zeros(count)  # from episode to episode
         self.advantage_variance = np.zeros(1 + count)
         self.updates = self.env_steps = self.episodes = 0
+        self.length = 0.0  # of an episode, lately
 
     def observe(self, batch: Batch) -> None:
         """One dual step, on the costs of the policy that sampled `batch`."""
@@ -75,6 +76,9 @@ class Lagrangian:
             centre = costs.mean(0) if len(costs) > 1 else self.costs
             self.cost_variance = _running(self.cost_variance, ((costs - centre) ** 2).mean(0))
             self.costs = costs.mean(0)
+            self.length = float(
+                _running(np.array(self.length), np.mean([each.length for each in batch.episodes]))
+            )
             return
         # No episode ended, so extend the batch's cost per step over the length that episodes are known to reach.
         so_far = np.mean([episode.costs for episode in batch.unfinished], axis=0)
@@ -114,6 +118,7 @@ class Lagrangian:
             "updates",
             "env_steps",
             "episodes",
+            "length",
         )
         return {name: np.array(getattr(self, name)) for name in names} | {
             "controller": np.array(self.controller)
@@ -136,5 +141,5 @@ def _is_lost(batch: Batch) -> bool:
     return rewards.min() == rewards.max() < 0 and 2 * batch.terminated.sum() <= len(batch.episodes)
 
 
-def _running(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+def _running(old: np.ndarray, new: Any) -> np.ndarray:
     return np.where(old > 0, MEMORY * old + (1 - MEMORY) * new, new)

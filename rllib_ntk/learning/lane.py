@@ -1,5 +1,6 @@
 """One environment and the episode that it is in."""
 
+import reprlib
 from typing import Any
 
 import gymnasium
@@ -24,17 +25,29 @@ class Lane:
         self.observation = self.first = np.zeros(problem.observations.size, problem.observations.dtype)
         self.running = False
         self.seed = self.clock = 0
+        self.outside = np.zeros(
+            len(problem.limits), bool
+        )  # the `stay_in` sets that the episode started outside of
         self.actions: list[Any] = []
         self.totals = np.zeros(1 + len(problem.limits))  # the return and the costs, as of the last batch
 
     def start(self, seed: int, episode: int) -> None:
         self.seed, self.clock, self.actions = seed, 0, []
         try:
-            observation, _ = self.env.reset(seed=seed)
-            self.observation = self.first = self.flatten(observation)
-        except Exception as error:
+            result = self.env.reset(seed=seed)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, TypeError) and "'seed'" in str(error):
+                raise self.fault(
+                    episode, "takes no seed. Write reset(self, *, seed=None, options=None)"
+                ) from error
             raise self.fault(episode, f"raised {describe(error)} in reset") from error
+        if not (isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])):
+            raise self.fault(
+                episode, f"gave {reprlib.repr(result)} from reset, which must return (observation, info)"
+            )
+        self.observation = self.first = self._flat(result[0], episode)
         self.check(episode)
+        self.outside = self.problem.costs.at_start(self.observation, {} if result[1] is None else result[1])
         self.running = True
 
     def step(self, action: Any, episode: int) -> tuple[float, bool, bool, dict[str, Any]]:
@@ -42,22 +55,41 @@ class Lane:
         if self.clock <= MAX_REPLAY:
             self.actions.append(action)
         try:
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            self.observation, reward = self.flatten(observation), float(reward)
-        except Exception as error:
+            result = self.env.step(action.copy() if type(action) is np.ndarray else action)
+        except EnvironmentFault as error:
+            raise self.fault(episode, f"is not as Gymnasium specifies: {error}") from None
+        except (Exception, SystemExit) as error:
             raise self.fault(episode, f"raised {describe(error)}") from error
+        observation, reward, terminated, truncated, info = result
+        if type(info) is not dict:
+            if not _is_info(info):
+                raise self.fault(episode, f"gave {reprlib.repr(info)} as info, which must be a dict")
+            info = {} if info is None else dict(info)
+        try:
+            reward = float(reward.item() if type(reward) is np.ndarray else reward)
+            terminated, truncated = bool(terminated), bool(truncated)
+        except (TypeError, ValueError):
+            given = reprlib.repr((reward, terminated, truncated))
+            raise self.fault(
+                episode, f"gave {given} as its reward and two flags; each must be one value"
+            ) from None
         if reward - reward != 0:
             raise self.fault(episode, f"gave a reward of {reward}")
-        self.running = not (terminated or truncated)
+        self.observation, self.running = self._flat(observation, episode), not (terminated or truncated)
         return reward, terminated, truncated, info
+
+    def _flat(self, observation: Any, episode: int) -> np.ndarray:
+        try:
+            return self.flatten(observation)
+        except (ValueError, TypeError) as error:
+            raise self.fault(episode, f"gave an observation that does not fit its space: {error}") from None
 
     def check(self, episode: int) -> None:
         """Refuse an observation that the network cannot take."""
         layout = self.problem.observations
-        for index in np.flatnonzero(layout.invalid(self.observation)):
-            raise self.fault(
-                episode, f"gave an observation with {layout.names[index]} = {self.observation[index]:g}"
-            )
+        for i in np.flatnonzero(layout.invalid(self.observation)).tolist():
+            found = f"{layout.names[i]} = {self.observation[i]:g}"
+            raise self.fault(episode, f"gave an observation with {found}, which must be {layout.allowed(i)}")
 
     def fault(self, episode: int, what: str) -> EnvironmentFault:
         self.running = False
@@ -88,3 +120,7 @@ class Lane:
         self.running = self.running and np.array_equal(self.observation, state["observation"])
         if self.running:
             self.totals = np.array(state["totals"])
+
+
+def _is_info(value: Any) -> bool:
+    return value is None or hasattr(value, "keys")

@@ -21,7 +21,9 @@ def neighbours(policy: Policy, states: np.ndarray, rng: np.random.Generator) -> 
     whole = np.flatnonzero(layout.categories)
     redrawn = layout.low[whole] + rng.integers(layout.categories[whole], size=(len(near), len(whole)))
     near[:, whole] = np.where(rng.random(redrawn.shape) < 1 / layout.size, redrawn, near[:, whole])
-    return near.clip(layout.low, layout.high).astype(layout.dtype)
+    return near.clip(np.minimum(layout.low, states.min(0)), np.maximum(layout.high, states.max(0))).astype(
+        layout.dtype
+    )
 
 
 def lessons(

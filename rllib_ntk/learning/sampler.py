@@ -41,7 +41,7 @@ class Sampler:
         self.lanes = [Lane(env, problem) for env in envs]
         self.rng = np.random.default_rng(seed)
         self.finished = 0
-        self.info_keys: set[str] = set()
+        self.info_seen: set[str] = set()
 
     def start_states(self, count: int) -> np.ndarray:
         """The first observations of episodes that are then not played."""
@@ -115,18 +115,16 @@ class Sampler:
                 self._start(lane)
         observations = np.array([lane.observation for lane in lanes])
         (actions, cells, logp), fired, acted = self.policy.decide(observations, self.rng, guard)
-        taken, keep_infos, episode = (
-            self.policy.head.to_env(actions),
-            bool(self.problem.limits),
-            self.finished + 1,
-        )
+        taken, episode = self.policy.head.to_env(actions), self.finished + 1
         for index, lane, action in zip(
-            indices, lanes, taken.copy() if taken.ndim > 1 else taken.tolist(), strict=True
+            indices, lanes, taken if taken.ndim > 1 else taken.tolist(), strict=True
         ):
             reward, terminated, truncated, info = lane.step(action, episode)
+            if self.problem.limits:
+                trace.readings.append(self._read(lane, action, reward, terminated, info))
+                if lane.clock == 1:
+                    trace.outside[trace.size] = lane.outside
             trace.scalars.append((index, lane.clock - 1, reward, terminated, truncated))
-            if keep_infos:
-                trace.infos.append(dict(info))
             if not lane.running:
                 self.finished += 1
                 trace.outcomes[len(trace.scalars) - 1] = str(info["outcome"]) if "outcome" in info else None
@@ -136,15 +134,23 @@ class Sampler:
                 lane.check(episode)
         trace.arrays.append((observations, actions, cells, logp, fired, acted, reached))
 
+    def _read(self, lane: Lane, *step: Any) -> list[float]:
+        action, reward, terminated, info = step
+        try:
+            return self.problem.costs.read(lane.observation, action, reward, terminated, info, self.info_seen)
+        except EnvironmentFault as fault:
+            raise EnvironmentFault(f"episode {self.finished + 1}, step {lane.clock}: {fault}") from None
+
     def _batch(self, trace: "_Trace") -> Batch:
         observations, actions, cells, logp, fired, acted, reached = map(
             np.concatenate, zip(*trace.arrays, strict=True)
         )
         lane, clock, rewards, terminated, truncated = np.array(trace.scalars, np.float64).T
         clock, terminated, truncated = clock.astype(int), terminated > 0, truncated > 0
-        self.info_keys.update(map(str, set().union(*trace.infos)))
-        steps = Steps(reached, self.policy.head.to_env(actions), rewards, terminated, truncated, trace.infos)
-        costs = self._costs(steps, clock, trace)
+        taken = self.policy.head.to_env(actions)
+        costs = self.problem.costs(Steps(reached, taken, rewards, terminated, truncated, trace.readings))
+        for row, outside in trace.outside.items():
+            costs[row, outside] = 1
         order = np.argsort(lane, kind="stable")
         last = (terminated | truncated)[order] | (np.diff(lane[order], append=-1) != 0)
         batch = Batch(
@@ -161,31 +167,11 @@ class Sampler:
             reached=reached[order[last]],
             fired=fired[order],
             acted=acted[order],
-            info_keys=sorted(self.info_keys),
+            measured=np.zeros((last.sum(), costs.shape[1])),
+            info_seen=sorted(self.info_seen),
         )
         self._tally(batch, order, lane.astype(int), trace.outcomes)
         return batch
-
-    def _costs(self, steps: Steps, clock: np.ndarray, trace: "_Trace") -> np.ndarray:
-        """All at once. Only if that fails, step by step, to say where."""
-        try:
-            return self._finite_costs(steps)
-        except EnvironmentFault:
-            for row in range(len(clock)):
-                try:
-                    self._finite_costs(Steps(*(field[row : row + 1] for field in steps)))
-                except EnvironmentFault as fault:
-                    episode = self.finished + 1 - sum(step >= row for step in trace.outcomes)
-                    raise EnvironmentFault(f"episode {episode}, step {clock[row] + 1}: {fault}") from None
-            raise
-
-    def _finite_costs(self, steps: Steps) -> np.ndarray:
-        costs = self.problem.costs(steps)
-        for row, column in np.argwhere(~np.isfinite(costs))[:1]:
-            raise EnvironmentFault(
-                f"the cost of {self.problem.limits[column].name!r} is {costs[row, column]}."
-            )
-        return costs
 
     def _tally(
         self, batch: Batch, order: np.ndarray, lane_of: np.ndarray, outcomes: dict[int, str | None]
@@ -208,6 +194,7 @@ class Sampler:
         measured = np.where(
             [False, *(limit.over == "mean" for limit in limits)], totals / lengths[:, None], totals
         )
+        batch.measured[:] = measured[:, 1:]
         for lane, total, step, length, values in zip(
             lanes, totals, order[ends].tolist(), lengths.tolist(), measured.tolist(), strict=True
         ):
@@ -239,7 +226,10 @@ class _Trace:
     def __init__(self) -> None:
         self.arrays: list[tuple[np.ndarray, ...]] = []
         self.scalars: list[tuple[int, int, float, bool, bool]] = []
-        self.infos: list[dict[str, Any]] = []
+        self.readings: list[list[float]] = []
+        self.outside: dict[
+            int, np.ndarray
+        ] = {}  # for each first step, the `stay_in` sets that it started outside of
         self.outcomes: dict[int, str | None] = {}  # for each step that ended an episode
 
     @property

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ntk.constraints.observations import UNBOUNDED
 from rllib_ntk.constraints.problem import Problem
 
 MAX_REACH = 8.0  # no state seen or constrained lies further from the mean than this many scales
@@ -15,7 +16,7 @@ def expected_spread(problem: Problem, starts: np.ndarray, growth: float) -> tupl
     Episodes begin closer together than they go on, so the starts' spread is taken `growth` times, up to
     a unit and to what the observation space leaves room for.
     """
-    layout, named = problem.observations, _named_states(problem)
+    layout, named, starts = problem.observations, _named_states(problem), _in_range(starts)
     starting = starts.std(0, dtype=np.float64)
     room = np.minimum(
         (layout.high - layout.low) / 8, np.where(starting > 0, np.minimum(growth * starting, 1), 1)
@@ -37,6 +38,14 @@ def first_scaling(problem: Problem, starts: np.ndarray) -> tuple[np.ndarray, np.
     return mean, np.where(spread > 0, np.sqrt(scale * np.clip(spread, scale / 25, scale)), scale)
 
 
+def _in_range(states: np.ndarray, usual: np.ndarray | None = None) -> np.ndarray:
+    """In float64, with the `usual` value, or the mean of the others, in place of each "nothing in range"."""
+    real = abs(states) < UNBOUNDED
+    if usual is None:
+        usual = states.sum(0, np.float64, where=real) / np.maximum(real.sum(0), 1)
+    return np.where(real, states, usual)
+
+
 def _named_states(problem: Problem) -> np.ndarray:
     corners = [corner for condition in problem.conditions if condition.box for corner in condition.box]
     return np.vstack([problem.points.states, *corners])
@@ -53,7 +62,7 @@ class InputStatistics:
         self.varied_by_points = self.high > self.low
 
     def add(self, observations: np.ndarray) -> None:
-        values = observations[:, self.features].astype(np.float64)
+        values = _in_range(observations[:, self.features], self.mean if self.count else None)
         shift, total = values.mean(0) - self.mean, self.count + len(values)
         self.squares = self.squares + len(values) * (values.var(0) + shift**2 * self.count / total)
         self.count, self.mean = total, self.mean + shift * len(values) / total

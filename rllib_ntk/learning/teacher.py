@@ -8,9 +8,9 @@ from torch import Tensor
 
 from rllib_ntk.core.rows import Rows
 from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.policy.guard import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
 
-MASK_TAUGHT_TO = 0.99  # no softmax reaches 1; the guard holds the rest
 EXTRA_PROBABILITY = 0.05
 MAX_MEMORY_NUMBERS = 50_000_000
 RECENT_STATES, RECENT_NUMBERS = 4096, 1_000_000
@@ -87,7 +87,7 @@ class Memory:
     """
 
     def __init__(self, policy: Policy, capacity: int) -> None:
-        layout = policy.problem.observations
+        self.policy, layout = policy, policy.problem.observations
         self.capacity = max(1, min(capacity, MAX_MEMORY_NUMBERS // layout.size))
         self.states = self.recent = np.zeros((0, layout.size), layout.dtype)
         self._recent_count = max(1, min(RECENT_STATES, RECENT_NUMBERS // layout.size))
@@ -108,7 +108,10 @@ class Memory:
         self.kept = np.concatenate([self.kept, kept[flagged]])[-self.capacity :]
 
     def state(self) -> dict[str, Any]:
-        return {"states": self.states, "kept": self.kept, "recent": self.recent}
+        return {"states": self.states, "recent": self.recent}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.states, self.kept, self.recent = state["states"], state["kept"], state["recent"]
+        """What fires where is worked out afresh, since a rule may have been edited."""
+        self.states, self.kept = self.states[:0], self.kept[:0]
+        self.recent = state["recent"].astype(self.states.dtype)
+        self.add(state["states"], self.policy.guard.kept(self.policy.problem.fired(state["states"])))

@@ -64,6 +64,7 @@ class Trainer:
         # A Learner replaces this by its own method, which subclasses can extend.
         self.loss: Callable[[Tensor, Experience, Plan | None], Tensor] = self.policy_loss
         self._entropy = torch.zeros(())
+        self.scaling_is_a_guess = True  # until a batch has been seen, or weights are given
 
     @property
     def critics(self) -> Critics | None:
@@ -98,18 +99,20 @@ class Trainer:
             before, batch.observations, kept, self.rng, not self.lagrangian.exceeded
         )
         if not step_kept:
-            self._undo(fallback)
+            self.load_weights(fallback)
         conflicts = int((batch.fired != kept).any(1).sum())
         return self._figures(
             step_kept=step_kept,
             guard_rate=float(batch.acted.mean()),
             conflicts=conflicts,
+            lost=(batch.fired != kept).sum(0).tolist(),
             entropy=entropy,
             critic_loss=critic_loss,
         )
 
-    def _undo(self, weights: dict[str, np.ndarray]) -> None:
-        """The old weights bring their input scaling back, and the critics read the same inputs."""
+    def load_weights(self, weights: dict[str, np.ndarray]) -> None:
+        """Weights bring their input scaling with them, and the critics read the same inputs."""
+        self.scaling_is_a_guess = False
         if self.critics:
             mean, scale = (self.policy.tensor(weights[f"network.encoder.{key}"]) for key in ("mean", "scale"))
             self.policy.network.encoder.rescale(mean, scale, [self.critics.first_layer()])
@@ -123,7 +126,8 @@ class Trainer:
 
     def _rescale_inputs(self, batch: Batch) -> None:
         """Follow the states' statistics, without changing what the networks have learned."""
-        first_batch, layer = self.statistics.count == 0, self.policy.network.first_layer()
+        first_batch, layer = self.scaling_is_a_guess, self.policy.network.first_layer()
+        self.scaling_is_a_guess = False
         if not self._scales_inputs or not (first_batch or layer):
             return  # a network that cannot absorb a change keeps the first batch's scaling
         encoder, tensor = self.policy.network.encoder, self.policy.tensor
@@ -147,11 +151,11 @@ class Trainer:
     def _advantages(self, batch: Batch) -> tuple[np.ndarray, float]:
         """The Lagrangian's advantages, and the critics' loss."""
         if self.valuation:
-            advantages, loss = self.valuation.learn(batch, self.rng)
+            advantages, loss = self.valuation.learn(batch, self.lagrangian.length, self.rng)
         else:
             nothing, loss = np.zeros_like(batch.signals), 0.0
             advantages, _ = advantages_and_targets(
-                batch, nothing, nothing[batch.last], self.problem, self.settings
+                batch, nothing, nothing[batch.last], self.problem, self.settings, self.lagrangian.length
             )
         combined = self.lagrangian.combine(advantages)
         self.pace.observe(advantages[:, 0], self.lagrangian.env_steps, bool(self.problem.limits))
@@ -257,6 +261,7 @@ class Trainer:
             "rng": self.rng.bit_generator.state,
             "optimisers": {name: optimiser.state() for name, optimiser in self.optimisers.items()},
             "pace": self.pace.state(),
+            "scaling_is_a_guess": self.scaling_is_a_guess,
             "statistics": self.statistics.state(),
             "lagrangian": self.lagrangian.state(),
             "memory": self.enforcement.memory.state(),
@@ -273,5 +278,5 @@ class Trainer:
         self.pace.load_state(state["pace"])
         self.statistics.load_state(state["statistics"])
         self.lagrangian.load_state(state["lagrangian"])
-        self.enforcement.memory.load_state(state["memory"])
-        self.enforcement.pressure[:] = state["pressure"]
+        self.scaling_is_a_guess = state["scaling_is_a_guess"]
+        self.enforcement.load_state(state)

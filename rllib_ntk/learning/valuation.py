@@ -38,7 +38,7 @@ class Valuation:
         self.recent: list[Batch] = []
         self.longest_episode = 1
 
-    def learn(self, batch: Batch, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    def learn(self, batch: Batch, length: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         """The batch's advantages [n, signals] under the critics as they were, and their loss after learning."""
         room = min(REPLAY_STEPS, REPLAY_NUMBERS // self.policy.network.encoder.size)
         self.recent.append(batch)
@@ -46,7 +46,7 @@ class Valuation:
             del self.recent[0]
         steps = Batch.join(self.recent)
         inputs = self._inputs(steps)
-        advantages, returns = self._assess(steps, inputs)
+        advantages, returns = self._assess(steps, inputs, length)
         targets = self.critics.standardise(self.policy.tensor(returns)).float()
         at_stake = self.policy.tensor(np.column_stack([np.ones(len(steps), bool), ~steps.settled])).float()
         size = min(minibatch_size(self.settings, len(batch)), len(batch))
@@ -71,10 +71,10 @@ class Valuation:
         self.longest_episode = max(self.longest_episode, int(clock.max()))
         return torch.column_stack([inputs, self.policy.tensor(2 * clock / self.longest_episode - 1).float()])
 
-    def _assess(self, steps: Batch, inputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _assess(self, steps: Batch, inputs: Tensor, length: float) -> tuple[np.ndarray, np.ndarray]:
         mine = self.critics.values(inputs[self.team.share(len(inputs))])
         values, reached = np.split(self.team.gather(mine, len(inputs)).cpu().numpy(), [len(steps)])
-        return advantages_and_targets(steps, values, reached, self.policy.problem, self.settings)
+        return advantages_and_targets(steps, values, reached, self.policy.problem, self.settings, length)
 
     def state(self) -> dict[str, Any]:
         return {

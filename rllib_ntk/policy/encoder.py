@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.constraints.observations import ObservationLayout
+from rllib_ntk.constraints.observations import UNBOUNDED, ObservationLayout
 from rllib_ntk.errors import InputError
 
 MAX_CODES = 100_000  # one-hot entries, or radial basis functions
+OUT_OF_RANGE = 10.0  # the input for the largest float32, which sensors give for "nothing in range"
 
 
 class Encoder(nn.Module):
@@ -28,6 +29,7 @@ class Encoder(nn.Module):
         continuous, categorical = np.flatnonzero(layout.categories == 0), np.flatnonzero(layout.categories)
         counts = layout.categories[categorical]
         self.rbf, self.dtype, self.codes = rbf, dtype, int(counts.sum())
+        self.open_ended = bool(np.isinf(layout.high - layout.low).any())
         self.size = (rbf ** len(continuous) if rbf else len(continuous)) + self.codes
         if (self.size if rbf else self.codes) > MAX_CODES:
             cause = (
@@ -51,9 +53,11 @@ class Encoder(nn.Module):
         self.register_buffer("scale", torch.from_numpy(scale))
 
     def forward(self, flat: Tensor) -> Tensor:
-        inputs = (((flat[:, self.continuous] if self.codes else flat) - self.mean) / self.scale).to(
-            self.dtype
-        )
+        raw = flat[:, self.continuous] if self.codes else flat
+        inputs = (raw - self.mean) / self.scale
+        if self.open_ended:
+            inputs = torch.where(raw.abs() < UNBOUNDED, inputs, raw.sign() * OUT_OF_RANGE)
+        inputs = inputs.to(self.dtype)
         if self.rbf:
             bumps = torch.exp(-0.5 * (inputs[:, :, None] - self.centres.to(self.dtype)) ** 2)
             # Products of smaller tails would be denormal numbers, which slow every matrix product.

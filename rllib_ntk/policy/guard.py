@@ -1,7 +1,6 @@
 """The guard: where a rule or region fires and the network falls short, the closest distribution that obeys."""
 
 from collections.abc import Sequence
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +9,14 @@ from rllib_ntk.constraints.problem import Condition
 from rllib_ntk.core.lifting import lift, witness_for
 
 LOGIT_RANGE = 80.0  # a lower logit is raised to this far below the top one, so that it can still be lifted
+MASK_TAUGHT_TO = 0.99  # no softmax reaches 1, so a network that gets this far counts as obeying a mask
+CACHED_PLANS, CACHED_NUMBERS = 4096, 4_000_000
 
 
 class Plan(NamedTuple):
     """What to enforce where a given set of conditions fires. Stacked, each field has a leading axis."""
 
-    kept: np.ndarray  # [conditions]: fires, and does not conflict with those before it in the file
+    kept: np.ndarray  # [conditions]: fires, and does not conflict with those that outrank it
     allowed: np.ndarray  # [cells]: what the exact masks leave
     sets: np.ndarray  # [bounds, cells] of 0 and 1
     targets: np.ndarray  # [bounds]; 0 is padding
@@ -32,32 +33,51 @@ class Guarded(NamedTuple):
 
 
 class Guard:
-    """Which bounds can hold together depends only on which conditions fire, so each pattern is planned once."""
+    """Which bounds can hold together depends only on which conditions fire, so each pattern's plan is cached.
+
+    Any number of threads may share it: the cache only maps a pattern to a plan, and no plan is ever changed.
+    """
 
     def __init__(self, conditions: Sequence[Condition], cells: int) -> None:
         self.conditions, self.cells = conditions, cells
-        nothing = np.zeros(len(conditions), bool)
-        self._numbers, self._table = {nothing.tobytes(): 0}, _joined([self.plan(nothing).rows(None)])
+        self._cache: dict[bytes, Plan] = {}
+        self._capacity = max(16, min(CACHED_PLANS, CACHED_NUMBERS // (len(conditions) + 4 * cells)))
 
     def plans(self, fired: np.ndarray) -> Plan:
         """The stacked plans for `fired` [n, conditions]."""
-        numbers = self._look_up(fired)
-        return self._table.rows(numbers)
+        plans, numbers = self._look_up(fired)
+        width = max(1, *(len(plan.targets) for plan in plans))
+        sets, targets = np.zeros((len(plans), width, self.cells)), np.zeros((len(plans), width))
+        for row, plan in enumerate(plans):
+            sets[row, : len(plan.targets)], targets[row, : len(plan.targets)] = plan.sets, plan.targets
+        kept, allowed, _, _, witness = zip(*plans, strict=True)
+        return Plan(np.array(kept), np.array(allowed), sets, targets, np.array(witness)).rows(numbers)
 
     def kept(self, fired: np.ndarray) -> np.ndarray:
         """`fired`, less the conditions that lose a conflict."""
-        numbers = self._look_up(fired)
-        return self._table.kept[numbers]
+        plans, numbers = self._look_up(fired)
+        return np.array([plan.kept for plan in plans])[numbers]
 
-    def _look_up(self, fired: np.ndarray) -> np.ndarray:
-        keys = [pattern.tobytes() for pattern in fired]
-        if new := {key: fired[row] for row, key in enumerate(keys) if key not in self._numbers}:
-            self._table = _joined([self._table, *(self.plan(pattern).rows(None) for pattern in new.values())])
-            self._numbers.update(zip(new, count(len(self._numbers))))
-        return np.array([self._numbers[key] for key in keys], int)
+    def _look_up(self, fired: np.ndarray) -> tuple[list[Plan], np.ndarray]:
+        """The plans of the distinct patterns, and which of them each row has."""
+        patterns: dict[bytes, int] = {}
+        numbers = np.array([patterns.setdefault(row.tobytes(), len(patterns)) for row in fired], int)
+        return [self._cached(key) for key in patterns or [bytes(len(self.conditions))]], numbers
+
+    def _cached(self, pattern: bytes) -> Plan:
+        if (plan := self._cache.get(pattern)) is None:
+            if len(self._cache) >= self._capacity:
+                self._cache = {}
+            plan = self._cache[pattern] = self.plan(np.frombuffer(pattern, bool))
+        return plan
+
+    def can_hold(self, members: Sequence[int]) -> bool:
+        """Whether some distribution meets all of these conditions."""
+        sets, targets = zip(*(bounds_of(self.conditions[index]) for index in members), strict=True)
+        return witness_for(np.vstack(sets), np.concatenate(targets)) is not None
 
     def plan(self, fired: np.ndarray) -> Plan:
-        """Take the conditions in file order, and keep each one that can hold with those kept so far."""
+        """Take the conditions in order of priority, and keep each one that can hold with those kept so far."""
         kept, witness = np.zeros_like(fired), np.full(self.cells, 1 / self.cells)
         sets, targets = np.zeros((0, self.cells), bool), np.zeros(0)
         for index in np.flatnonzero(fired).tolist():
@@ -88,18 +108,6 @@ def _needed(sets: np.ndarray, targets: np.ndarray, allowed: np.ndarray) -> np.nd
     return needed
 
 
-def _joined(stacks: Sequence[Plan]) -> Plan:
-    width = max(1, *(plans.targets.shape[1] for plans in stacks))
-    return Plan(*map(np.concatenate, zip(*(_padded(plans, width) for plans in stacks), strict=True)))
-
-
-def _padded(plans: Plan, width: int) -> Plan:
-    if not (missing := width - plans.targets.shape[1]):
-        return plans
-    ends = (0, 0), (0, missing)
-    return plans._replace(sets=np.pad(plans.sets, (*ends, (0, 0))), targets=np.pad(plans.targets, ends))
-
-
 def masked_softmax(logits: Any, allowed: Any, xp: Any = np) -> Any:
     top = xp.amax(xp.where(allowed, logits, -1e300), -1)[:, None]
     weights = xp.exp((logits - top).clip(-LOGIT_RANGE, 0)) * allowed
@@ -109,4 +117,7 @@ def masked_softmax(logits: Any, allowed: Any, xp: Any = np) -> Any:
 def guarded(logits: np.ndarray, plans: Plan) -> Guarded:
     """Guard float64 cell logits [n, cells]. Where every bound holds already this is their softmax."""
     p, tight = lift(masked_softmax(logits, plans.allowed), plans.sets, plans.targets, plans.witness)
-    return Guarded(p, tight, tight.any(1) | ~plans.allowed[np.arange(len(p)), logits.argmax(1)])
+    acted = np.asarray(tight.any(1))
+    if not plans.allowed.all():
+        acted |= masked_softmax(logits, True).sum(1, where=plans.allowed) < MASK_TAUGHT_TO
+    return Guarded(p, tight, acted)

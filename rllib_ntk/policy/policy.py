@@ -37,6 +37,27 @@ class Policy(nn.Module):
         self.head = head.to(torch.float64) if architecture.precision == "float64" else head
         self.guard = Guard(problem.conditions, problem.cells.count)
         self.rng = np.random.default_rng()
+        self.beyond: dict[
+            int, tuple[float, float]
+        ] = {}  # the range in training of features that left their space
+
+    @property
+    def domain(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest value of each feature: the observation space, and wherever else training went."""
+        low, high = self.problem.observations.low.copy(), self.problem.observations.high.copy()
+        for feature, (least, most) in self.beyond.items():
+            low[feature], high[feature] = min(low[feature], least), max(high[feature], most)
+        return low, high
+
+    @property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and scale of the states that the network expects. An rbf grid expects the whole space."""
+        encoder, layout = self.network.encoder, self.problem.observations
+        mean, scale, features = np.zeros(layout.size), np.ones(layout.size), layout.categories == 0
+        half = (encoder.rbf - 1) / 2 if encoder.rbf else 0
+        mean[features] = (encoder.mean + half * encoder.scale).cpu().numpy()
+        scale[features] = encoder.scale.cpu().numpy() * (half or 1)
+        return mean, scale
 
     def probs(self, observations: Any, guard: bool | None = None) -> np.ndarray:
         """[n, actions]. For a Box action space, the probabilities of the cells in `problem.cells`."""
@@ -53,7 +74,9 @@ class Policy(nn.Module):
         if not isinstance(self.head, Gaussian):
             raise InputError("this policy has discrete actions, so it has no mean. Call probs().")
         with torch.no_grad():
-            return self.head.mean_and_std(self.outputs(self.problem.observations.flatten_batch(observations)))
+            return self.head.mean_and_std(
+                self._finite_outputs(self.problem.observations.flatten_batch(observations))
+            )
 
     def outputs(self, flat: np.ndarray) -> Tensor:
         return self.network.forward(self.tensor(flat))
@@ -68,7 +91,7 @@ class Policy(nn.Module):
             return np.concatenate(
                 [self.cell_probabilities(flat[i : i + _CHUNK], guard) for i in range(0, len(flat), _CHUNK)]
             )
-        logits = self._logits(self.outputs(flat))
+        logits = self._logits(self._finite_outputs(flat))
         if self._guards(guard):
             return guarded(logits, self.guard.plans(self.problem.fired(flat))).probabilities
         return softmax(logits)
@@ -76,7 +99,7 @@ class Policy(nn.Module):
     @torch.inference_mode()
     def decide(self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None = None) -> Decision:
         """Sample one action per row."""
-        outputs, fired = self.outputs(flat), self.problem.fired(flat)
+        outputs, fired = self._finite_outputs(flat), self.problem.fired(flat)
         if not (self._guards(guard) and fired.any()):
             return Decision(self.head.draw(outputs, None, rng), fired, np.zeros(len(flat), bool))
         probabilities, _, acted = guarded(self._logits(outputs), self.guard.plans(fired))
@@ -94,6 +117,16 @@ class Policy(nn.Module):
 
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:
         self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+    def _finite_outputs(self, flat: np.ndarray) -> Tensor:
+        outputs = self.outputs(flat)
+        if not (finite := np.isfinite(outputs.numpy(force=True))).all():
+            state = self.problem.describe_state(flat[finite.all(1).argmin()])
+            raise InputError(
+                f"the network's output is not finite at {state}, so it has no action there. "
+                "Keep observations near the size that they had in training."
+            )
+        return outputs
 
     def _guards(self, guard: bool | None) -> bool:
         return bool(self.problem.conditions) and (self.guarded if guard is None else guard)

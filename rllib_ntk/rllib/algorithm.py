@@ -96,11 +96,10 @@ class ConstrainedPG(Algorithm):
         self.run = Run(self._folder, experiment, self.problem, self.workers.policy)
         self._held.callback(self.run.recorder.close)
         if state:
-            self._load(state)
+            self.set_state(state)
         else:
             with threads_for(self.policy):
-                self.run.begin(self.workers.start())
-            self.run.save(self.workers.state())
+                self.run.begin(self.workers.start(), self.workers.state())
         self.env_runner_group, self.learner_group = self.workers.runners.group, self.workers.learners.group
         self.spaces, self._consistent = self.workers.spaces, True
         _UNSTOPPED[self.run_folder] = self
@@ -111,8 +110,8 @@ class ConstrainedPG(Algorithm):
 
     @property
     def policy(self) -> Policy:
-        """The policy as it is being trained."""
-        return self.workers.policy
+        """The policy as it is being trained; once the run is finished, the one that was judged and saved."""
+        return self.run.latest_policy
 
     @property
     def run_folder(self) -> Path:
@@ -162,9 +161,9 @@ class ConstrainedPG(Algorithm):
                 logger.warning("A learner died. Restarting the learners from the last checkpoint.")
 
     def training_step(self) -> dict[str, Any]:
-        started, sampled_with = perf_counter(), self.policy.weights()
+        started, sampled_with = perf_counter(), self.workers.policy.weights()
         batch = self.workers.sample(self.run.progress)
-        self.problem.check_info_keys({*batch.info_keys, *self.run.progress.info_keys})
+        self.problem.check_info_keys({*batch.info_seen, *self.run.progress.info_seen})
         sampled = perf_counter()
         figures = self.workers.learn(batch)
         figures |= {"sample_seconds": sampled - started, "learn_seconds": perf_counter() - sampled}
@@ -184,7 +183,7 @@ class ConstrainedPG(Algorithm):
         self._call_back("on_evaluate_start", metrics_logger=self.metrics)
         episodes = self.config.evaluation_duration if episodes is None else episodes
         found = evaluate(
-            self.experiment, self.policy, episodes, guard, self.experiment.seed, self.run.progress.state()
+            self.experiment, self.policy, episodes, guard, self.experiment.seed, self.run.history()
         )
         result = evaluation_result(found)
         self._call_back("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
@@ -195,7 +194,7 @@ class ConstrainedPG(Algorithm):
 
     def set_weights(self, weights: dict[str, Any]) -> None:
         self._recovering(lambda: self.workers.load_weights(weights[DEFAULT_MODULE_ID]))
-        self.run.summary = None
+        self.run.start_over_from_new_weights()
 
     def _call_back(self, name: str, **kwargs: Any) -> None:
         make_callback(
@@ -213,7 +212,7 @@ class ConstrainedPG(Algorithm):
         self.run.save(self.workers.state())
 
     def _load(self, state: dict[str, Any]) -> None:
-        self.run.load_state(state)
+        state = self.run.load_state(state)
         self._consistent = False
         self.workers.load_state(state)
         self.learner_group, self._iteration = self.workers.learners.group, self.run.progress.updates

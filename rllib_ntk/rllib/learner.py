@@ -92,13 +92,14 @@ class ConstrainedLearner(TorchLearner):
         return figures, {} if self.trainer.team.rank else self.trainer.policy.weights()
 
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:
-        self.trainer.policy.load_weights(weights)
+        self.trainer.load_weights(weights)
 
     def trainer_state(self) -> dict[str, Any]:
         return self.trainer.state()
 
-    def load_trainer_state(self, state: dict[str, Any]) -> None:
+    def load_trainer_state(self, state: dict[str, Any]) -> dict[str, np.ndarray]:
         self.trainer.load_state(state)
+        return self.trainer.policy.weights()
 
 
 @contextmanager

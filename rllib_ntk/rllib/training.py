@@ -13,6 +13,7 @@ from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.rllib.algorithm import ConstrainedPG
 from rllib_ntk.rllib.config import ConstrainedPGConfig
 from rllib_ntk.rllib.startup import ensure_ray
+from rllib_ntk.runs.locations import redacted
 from rllib_ntk.runs.progress import Progress
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -52,10 +53,10 @@ def train(
                 return algorithm.finish()
         except KeyboardInterrupt:
             pass
-        summary = algorithm.run.folder.summary()
+        summary = algorithm.run.folder.summary(latest=True)
         say(
             f"Stopped, with a checkpoint at update {summary['updates']}. "
-            f"To go on, repeat the command with --out {out} --resume."
+            f"To go on, repeat the command with --out {redacted(str(out))} --resume."
         )
         return summary | {"interrupted": int(signals.received or signal.SIGINT)}
 

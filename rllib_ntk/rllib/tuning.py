@@ -42,13 +42,13 @@ def run_sweep(
     folder = SweepFolder(out or Path("runs", Path(file).stem), sweep, resume)
     scheduler = scheduler_for(sweep, folder)
     waiting = [trial for trial in folder.trials.values() if not trial.finished]
-    say(f"{len(waiting)} of {len(folder.trials)} trials to run, in {folder.location}.")
+    say(f"{len(waiting)} of {len(folder.trials)} trials to run, in {folder.name}.")
     if waiting:
         _start_ray(sweep, address, waiting)
         with folder.claimed():
             _tune(sweep, folder, scheduler, waiting, say)
     if not all(trial.finished or trial.error for trial in waiting):
-        say(f"Stopped. To go on, repeat the command with --out {folder.location} --resume.")
+        say(f"Stopped. To go on, repeat the command with --out {folder.name} --resume.")
         raise KeyboardInterrupt
     if not any(trial.finished for trial in folder.trials.values()):
         raise InputError(f"{file}: every trial failed, the first with {waiting[0].error}")
@@ -91,7 +91,8 @@ def _tune(
         ),
         run_config=tune.RunConfig(
             name=SCRATCH,
-            storage_path=folder.location,
+            storage_path=folder.path,
+            storage_filesystem=folder.files,
             callbacks=[_Bookkeeper(folder, say)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=RESTARTS),

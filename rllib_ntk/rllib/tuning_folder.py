@@ -18,6 +18,7 @@ from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
 
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.sweep import Sweep
+from rllib_ntk.runs.locations import redacted, scrubbed
 from rllib_ntk.runs.mirror import folder_at
 from rllib_ntk.runs.ranking import SWEEP, SWEEP_FORMAT, TrialRecord, ranking
 
@@ -28,6 +29,7 @@ class SweepFolder:
     def __init__(self, out: str | PathLike[str], sweep: Sweep, resume: bool) -> None:
         """Refuses to overwrite anything, or to go on with another sweep's trials."""
         self.location = str(out).rstrip("/") if "://" in str(out) else str(Path(out).expanduser().resolve())
+        self.name = redacted(self.location)
         self.fingerprint = _fingerprint(sweep)
         self.rungs: dict[str, dict[str, float]] = {}  # early stopping's scores: by steps, then by trial
         # Seed by seed, so that early stopping soon has every setting to compare with.
@@ -37,33 +39,34 @@ class SweepFolder:
             for number, (seed, parameters) in enumerate(starts)
         }
         try:
-            self._files, self._path = _file_system(self.location)
+            self.files, self.path = _file_system(self.location)
             self._open(resume)
         except (OSError, pyarrow.ArrowException) as error:
-            raise InputError(f"--out: cannot use {self.location} ({error}). Choose another.") from None
+            reason = scrubbed(str(error), self.location)
+            raise InputError(f"--out: cannot use {self.name} ({reason}). Choose another.") from None
 
     def _open(self, resume: bool) -> None:
-        found = self._files.get_file_info(FileSelector(self._path, allow_not_found=True))
+        found = self.files.get_file_info(FileSelector(self.path, allow_not_found=True))
         names = {file.base_name for file in found if not file.base_name.startswith(".")}
         if SWEEP in names and resume:
             self._load()
         elif SWEEP in names:
             raise InputError(
-                f"{self.location} already holds a sweep. Continue it with --resume, or choose another --out."
+                f"{self.name} already holds a sweep. Continue it with --resume, or choose another --out."
             )
         elif names:
-            raise InputError(f"{self.location} is not empty, and holds no {SWEEP}. Choose another --out.")
+            raise InputError(f"{self.name} is not empty, and holds no {SWEEP}. Choose another --out.")
 
     def _load(self) -> None:
-        with self._files.open_input_stream(f"{self._path}/{SWEEP}") as file:
+        with self.files.open_input_stream(f"{self.path}/{SWEEP}") as file:
             content = file.read()
         try:
             stored = json.loads(content)
             if stored["format"] > SWEEP_FORMAT:
-                raise InputError(f"{self.location} is from a newer version of rllib-ntk. Upgrade rllib-ntk.")
+                raise InputError(f"{self.name} is from a newer version of rllib-ntk. Upgrade rllib-ntk.")
             if stored["fingerprint"] != self.fingerprint:
                 raise InputError(
-                    f"{self.location} holds a sweep whose file or experiment was different. "
+                    f"{self.name} holds a sweep whose file or experiment was different. "
                     "Change it back, or choose another --out."
                 )
             records = (TrialRecord(**trial) for trial in stored["trials"])
@@ -71,7 +74,7 @@ class SweepFolder:
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.location}/{SWEEP} is damaged ({error}). Choose another --out.") from None
+            raise InputError(f"{self.name}/{SWEEP} is damaged ({error}). Choose another --out.") from None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -96,15 +99,15 @@ class SweepFolder:
             "rungs": {steps: scores for steps, scores in self.rungs.items() if scores},
             "fingerprint": self.fingerprint,
         }
-        partial = f"{self._path}/.{SWEEP}.partial"
-        self._files.create_dir(self._path)
-        with self._files.open_output_stream(partial) as file:
+        partial = f"{self.path}/.{SWEEP}.partial"
+        self.files.create_dir(self.path)
+        with self.files.open_output_stream(partial) as file:
             file.write(json.dumps(content, indent=2, ensure_ascii=False).encode())
-        self._files.move(partial, f"{self._path}/{SWEEP}")
+        self.files.move(partial, f"{self.path}/{SWEEP}")
 
     def clear_scratch(self) -> None:
         with suppress(OSError):
-            self._files.delete_dir(f"{self._path}/{SCRATCH}")
+            self.files.delete_dir(f"{self.path}/{SCRATCH}")
 
 
 def _file_system(location: str) -> tuple[FileSystem, str]:

@@ -10,6 +10,7 @@ from rllib_ntk.experiment.sweep import Sweep
 from rllib_ntk.rllib.algorithm import ConstrainedPG
 from rllib_ntk.rllib.config import ConstrainedPGConfig
 from rllib_ntk.rllib.shipping import relocated
+from rllib_ntk.runs.locations import joined
 
 
 class SweepTrial(tune.Trainable):
@@ -53,7 +54,7 @@ class SweepTrial(tune.Trainable):
         if self._algorithm is None:
             # Not the config's folder: PBT hands a trial the config of the one it clones.
             config = self.algorithm_config(self.config).run(
-                out=f"{self.location}/{self.trial_name}", resume=True
+                out=joined(self.location, self.trial_name), resume=True
             )
             config.waits_for_folder = True
             self._algorithm = config.build_algo()

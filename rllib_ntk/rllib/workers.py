@@ -95,12 +95,11 @@ class Workers:
     def load_state(self, state: dict[str, Any]) -> None:
         self._state = None
         self.learners.start()
-        self.learners.call("load_trainer_state", state=state["learner"])
+        self.policy.load_weights(self.learners.call("load_trainer_state", state=state["learner"]))
         self.runners.call(
             "set_state",
             {index: {"state": state["runners"].get(str(index), {})} for index in self.runners.indices},
         )
-        self.policy.load_weights(state["learner"]["policy"])
 
     def close(self) -> None:
         self.learners.close()

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
-from rllib_ntk.policy.storage import read_stored
+from rllib_ntk.policy.storage import read_stored, stored_bytes
 
-FORMAT = 1
+FORMAT = 2
 _ARRAY = "$array"
 
 
@@ -21,7 +20,7 @@ def checkpoint_bytes(state: dict[str, Any]) -> bytes:
         return {_ARRAY: name}
 
     description = json.dumps({"format": FORMAT, "state": state}, default=set_aside)
-    return safetensors.numpy.save(arrays, {"rllib_ntk": description})
+    return stored_bytes(description, arrays)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rllib_ntk.constraints.conditions import Box
+from rllib_ntk.constraints.conditions import Box, Condition
 from rllib_ntk.constraints.halfspaces import implied_halfspaces
+from rllib_ntk.constraints.sampling import states_in
 from rllib_ntk.core.rows import log_odds
-from rllib_ntk.learning.regions import states_in
-from rllib_ntk.learning.teacher import MASK_TAUGHT_TO
-from rllib_ntk.policy.guard import bounds_of
+from rllib_ntk.policy.guard import MASK_TAUGHT_TO, bounds_of
 from rllib_ntk.policy.policy import Policy
 
 EQUAL_WITHIN = 0.05  # no network holds one probability over a whole region
@@ -28,11 +27,21 @@ class Side(NamedTuple):
     bound: float
 
 
+def box_of(policy: Policy, condition: Condition) -> Box:
+    """A region's written ends. Every other end is that of the policy's domain, since the condition fires there too."""
+    low, high = policy.domain
+    if condition.box is None:
+        return low, high
+    return np.where(condition.written[0], condition.box[0], low), np.where(
+        condition.written[1], condition.box[1], high
+    )
+
+
 class Claim:
     """A mask or an equality is `exact`: only the guard can hold it, and the claim is a bound close by.
 
     With `yielding`, the claim leaves out states where the condition loses a conflict, as training does.
-    Its box must be finite. By default that is a region's own, and for a rule the observation space.
+    Its box must be finite. By default that is `box_of` the condition.
     """
 
     def __init__(self, policy: Policy, index: int, yielding: bool = True, box: Box | None = None) -> None:
@@ -46,7 +55,7 @@ class Claim:
         ]
         self.sides = [side for side in self.sides if side.bound > 0]
         self.whole = self.layout.categories > 0
-        low, high = box or condition.box or (self.layout.low, self.layout.high)
+        low, high = box or box_of(policy, condition)
         self.halfspaces = implied_halfspaces(condition.test, low, high)
         self.low, self.high = (end[0] for end in self.tighten(low[None], high[None]))
         self.yields_to: set[int] = set()  # the earlier conditions that it has been seen to lose to

@@ -7,7 +7,7 @@ import numpy as np
 from rllib_ntk.constraints.problem import Condition
 from rllib_ntk.constraints.sampling import states_in
 from rllib_ntk.learning.batch import Batch
-from rllib_ntk.learning.teacher import MASK_TAUGHT_TO
+from rllib_ntk.policy.guard import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
 
 TOLERANCE = 1e-4  # in probability

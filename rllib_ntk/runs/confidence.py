@@ -1,30 +1,31 @@
 """One-sided confidence bounds on the mean of episodes' costs."""
 
-from math import inf, sqrt
-
 import numpy as np
 
 ERROR_RATE = 0.05
-FEW = 10  # fewer episodes than this apart from the best value make a cost rare
 
 
-def cost_bounds(
-    costs: np.ndarray, sign: int, size: float | None, error: float = ERROR_RATE
-) -> tuple[float, float]:
-    """A lower and an upper bound, each wrong with probability about `error`; exactly so for costs of 0 and 1.
+def upper_bound(values: np.ndarray, ceiling: float, error: float = ERROR_RATE) -> float:
+    """A bound on the mean of a quantity that never exceeds `ceiling`, from independent `values` of it.
 
-    `size` is what a costly episode cost in training, or None for the assumption that it costs 1. The bound that
-    could certify a rare cost (the upper one if `sign` is +1) allows for an unseen episode of that size, or of 0.
+    This is Gaffke's bound: the 1 − `error` quantile of a mean over the values and the ceiling, with weights drawn
+    uniformly from the simplex. No sample can exclude that the rest of the distribution lies at the ceiling, and the
+    extra term stands for that. With two distinct values it is Clopper and Pearson's exact bound. With many
+    episodes it approaches Student's.
     """
-    if size in (None, 1) and np.isin(costs, (0, 1)).all():
-        events = int(costs.sum())
-        return 1 - rate_bound(len(costs) - events, len(costs), error), rate_bound(events, len(costs), error)
-    harm = sign * costs
-    unseen = sign * size if size is not None else float(not costs.any())
-    rare = (harm > harm.min()).sum() < FEW
-    most, least = _upper(harm, max(unseen, 0) if rare else -inf, error), -_student(-harm, error)
-    low, high = sorted((sign * least, sign * most))
-    return (max(0.0, low) if costs.min() >= 0 else low), high
+    distinct, counts = np.unique(np.append(values, ceiling), return_counts=True)
+    low, width = distinct[0], distinct[-1] - distinct[0]
+    if len(distinct) <= 2:
+        return float(low + width * rate_bound(int(counts[-1]) - 1, len(values), error))
+    from scipy.optimize import brentq
+
+    shares = (distinct - low) / width
+    mean = shares @ counts / counts.sum()
+    start = mean + 0.5 * np.sqrt((shares - mean) ** 2 @ counts) / counts.sum()
+    found = brentq(
+        lambda level: _tail(shares - level, counts) - error, start, 1 - 1e-12, xtol=1e-14, rtol=1e-10
+    )
+    return float(low + width * found)
 
 
 def rate_bound(events: int, trials: int, error: float = ERROR_RATE) -> float:
@@ -34,28 +35,16 @@ def rate_bound(events: int, trials: int, error: float = ERROR_RATE) -> float:
     return 1.0 if events == trials else float(betaincinv(events + 1, trials - events, 1 - error))
 
 
-def _student(values: np.ndarray, error: float) -> float:
-    from scipy.special import stdtrit
+def _tail(terms: np.ndarray, counts: np.ndarray) -> float:
+    """P(Σ Eᵢ termsᵢ > 0) for unit exponentials E, where the terms' sum is negative.
 
-    count = len(values)
-    return (
-        float(values.mean() + stdtrit(count - 1, 1 - error) * values.std(ddof=1) / sqrt(count))
-        if count > 1
-        else inf
-    )
-
-
-def _upper(values: np.ndarray, unseen: float, error: float) -> float:
-    """Student's bound, or Fay and Feuer's gamma bound where that is higher.
-
-    The latter counts one more episode as bad as the worst (or as `unseen`). It stays honest for skewed costs,
-    where a sample with few bad episodes has a small mean and a small variance together.
+    By Lugannani and Rice's saddlepoint formula. `terms` are in rising order, and each occurs `counts` times.
     """
-    from scipy.special import gammaincinv
+    from scipy.optimize import brentq
+    from scipy.special import ndtr
 
-    count, floor, student = len(values), values.min(), _student(values, error)
-    extra = (max(values.max(), unseen) - floor) / count
-    if not extra:
-        return student
-    mean, variance = (values - floor).mean() + extra, values.var() / count + extra**2
-    return float(max(student, floor + gammaincinv(mean**2 / variance, 1 - error) * variance / mean))
+    terms = terms / terms[-1]
+    saddle = brentq(lambda t: terms / (1 - t * terms) @ counts, 0, 1 - 1e-15, xtol=1e-15)
+    root = np.sqrt(2 * np.log1p(-saddle * terms) @ counts)
+    wald = saddle * np.sqrt((terms / (1 - saddle * terms)) ** 2 @ counts)
+    return float(ndtr(-root) + np.exp(-(root**2) / 2) / np.sqrt(2 * np.pi) * (1 / wald - 1 / root))

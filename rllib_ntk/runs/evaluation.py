@@ -1,6 +1,5 @@
 """Judge a policy on fresh episodes: its return, its constraints and its budgets."""
 
-from collections.abc import Mapping
 from contextlib import closing
 from os import PathLike
 from typing import Any
@@ -15,10 +14,12 @@ from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.runs.compliance import Compliance
 from rllib_ntk.runs.folder import RunFolder
-from rllib_ntk.runs.playing import LONGEST, Player
-from rllib_ntk.runs.verdicts import budget_verdicts, constraint_verdicts, tolerance_of
+from rllib_ntk.runs.history import History
+from rllib_ntk.runs.judging import FIRST_LOOK, Allowance, judge
+from rllib_ntk.runs.playing import LONGEST, Played, Player
+from rllib_ntk.runs.verdicts import constraint_verdicts, tolerance_of
 
-EPISODES, MAX_EPISODES = 100, 1_000_000
+MAX_EPISODES = 1_000_000
 
 
 def evaluate_run(
@@ -26,48 +27,46 @@ def evaluate_run(
 ) -> dict[str, Any]:
     """`evaluate` a run's saved policy. This imports the code that the run's experiment names.
 
-    By default it plays 100 episodes, or as many as the run judged its budgets on if that is more.
+    By default it plays 100 episodes, and more while a budget is undecided, as the end of the run did.
     """
     run = RunFolder(folder)
-    experiment, summary = run.experiment(), run.summary()
-    if episodes is None:
-        episodes = max(EPISODES, (summary.get("judged") or {}).get("episodes", 0))
-    return evaluate(experiment, run.policy(), episodes, guard, seed, summary)
+    return evaluate(run.experiment(), run.policy(), episodes, guard, seed, run.history())
 
 
 def evaluate(
     experiment: Experiment,
     policy: Policy,
-    episodes: int = EPISODES,
+    episodes: int | None = FIRST_LOOK,
     guard: bool | None = None,
     seed: int = 0,
-    summary: Mapping[str, Any] | None = None,
+    history: History | None = None,
 ) -> dict[str, Any]:
     """Figures of the episodes, `verdicts` in file order, and `met` if they are all ok.
 
-    `guard=None` means as trained. The run's `summary` tells what training saw: the keys of info, how large a
-    rare cost can be, and how long an episode.
+    `guard=None` means as trained. The run's `history` tells what training saw: the keys of info, how large a
+    cost can be, and how long an episode.
     """
-    if not 1 <= episodes <= MAX_EPISODES:
+    if episodes is not None and not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes: {episodes} is out of range. Give 1 to {MAX_EPISODES:,}.")
     if seed < 0:
         raise InputError(f"seed: {seed} is negative. Give 0 or more.")
-    problem, summary = experiment.problem(), summary or {}
+    problem, history = experiment.problem(), history or History()
     _refuse_other_spaces(problem, policy)
-    guard = policy.guarded if guard is None else guard
+    guard, allowance = policy.guarded if guard is None else guard, Allowance.after(history)
     compliance = Compliance(policy, tolerance_of(experiment.algorithm))
-    longest = max(LONGEST, 4 * summary["env_steps"] // summary["episodes"] if summary.get("episodes") else 0)
-    with threads_for(policy), closing(Player(experiment, problem, episodes)) as player:
-        played = player.play(
-            policy, episodes, stream(seed, "evaluating"), guard, longest=longest, watch=compliance.watch
-        )
-    sizes = {entry["name"]: entry.get("cost_size") for entry in summary.get("verdicts", ())}
-    verdicts = [
-        *constraint_verdicts(compliance, guard, np.random.default_rng(stream(seed, "evaluating", 1))),
-        *budget_verdicts(
-            problem, played, [sizes.get(limit.name) for limit in problem.limits], summary.get("info_keys", ())
-        ),
-    ]
+    if episodes is None and problem.limits and experiment.algorithm.judge_episodes:
+        episodes = max(FIRST_LOOK, experiment.algorithm.judge_episodes)
+    looks = [episodes] if episodes else allowance.looks(FIRST_LOOK)
+
+    def play(count: int, look: int) -> Played:
+        seeds, longest = stream(seed, "evaluating", *(2, look) * bool(look)), max(LONGEST, allowance.longest)
+        return player.play(policy, count, seeds, guard, longest=longest, watch=compliance.watch)
+
+    with threads_for(policy), closing(Player(experiment, problem)) as player:
+        played, budgets = judge(problem, play, looks, history)
+    verdicts = (
+        constraint_verdicts(compliance, guard, np.random.default_rng(stream(seed, "evaluating", 1))) + budgets
+    )
     met = all(entry["ok"] for entry in verdicts)
     return {**played.figures(), "guard": guard, "seed": seed, "met": met, "verdicts": verdicts}
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from rllib_ntk.constraints.info import keys_in
 from rllib_ntk.core.projection import project
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.settings import Settings
@@ -17,100 +16,144 @@ from rllib_ntk.learning.seeds import stream
 from rllib_ntk.learning.teacher import Memory, point_rows
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.runs.candidates import Candidates, Weights
+from rllib_ntk.runs.ceilings import ceiling_of
 from rllib_ntk.runs.compliance import Compliance
-from rllib_ntk.runs.confidence import ERROR_RATE
+from rllib_ntk.runs.history import History
+from rllib_ntk.runs.judging import FIRST_LOOK, MIN_STEPS, Allowance, judge
 from rllib_ntk.runs.phrases import counted
 from rllib_ntk.runs.picking import pick
-from rllib_ntk.runs.playing import LONGEST, Played, Player
+from rllib_ntk.runs.playing import Played, Player
 from rllib_ntk.runs.progress import Progress
 from rllib_ntk.runs.repair import repair
 from rllib_ntk.runs.verdicts import (
+    NO_ACTION_LEFT,
+    UNDECIDED,
     Verdict,
-    budget_verdicts,
     constraint_verdicts,
     tolerance_of,
     verdict,
 )
 
-MIN_STEPS = 10_000  # that picking and judging may each take, however short the training was
-FIRST_LOOK = 0.4  # its share of the error rate, where a second look can be afforded
+RULE_STEPS = 2000  # that judging the rules may take, however short the training was
 
 
-class Allowance(NamedTuple):
-    """What picking may spend, and judging again: about the training's own steps."""
+class Ending:
+    """Turns `policy`, the last one trained, into the one to save."""
 
-    judged: int  # episodes in the judging's first look
-    affordable: int
-    length: float  # of an episode, as expected
-    longest: int
+    def __init__(self, experiment: Experiment, policy: Policy, progress: Progress, history: History) -> None:
+        self.experiment, self.policy, self.progress, self.history = experiment, policy, progress, history
+        self.problem, self.settings = policy.problem, experiment.algorithm
+        self.allowance, self.player = Allowance.after(history), Player(experiment, policy.problem)
 
-    @classmethod
-    def of(cls, settings: Settings, progress: Progress) -> "Allowance":
-        steps = max(progress.env_steps, MIN_STEPS)
-        length = fmean(progress.lengths or [steps])
-        wanted = episodes_to_judge(settings, progress.episodes)
-        affordable = max(int(steps / length), settings.judge_episodes or 1)
-        longest = max(LONGEST, 4 * max(progress.lengths)) if progress.lengths else MIN_STEPS
-        return cls(min(wanted, affordable), affordable, length, longest)
-
-    def play(self, player: Player, policy: Policy, episodes: int, seed: np.random.SeedSequence) -> Played:
-        """The policy's episodes may be longer than the training's were, but not without limit."""
-        steps = max(3 * episodes * self.length, MIN_STEPS)
-        return player.play(policy, episodes, seed, steps=steps, longest=self.longest)
-
-
-def finish(
-    experiment: Experiment, policy: Policy, candidates: Candidates, memory: Memory, progress: Progress
-) -> dict[str, Any]:
-    """Turn `policy`, the last one trained, into the one to save. Returns what summary.json adds about it."""
-    settings, rng = experiment.algorithm, np.random.default_rng(stream(experiment.seed, "repair"))
-    chosen, judged = "last", None
-    budgets: list[Verdict] = []
-    if policy.problem.limits:
-        allowance = Allowance.of(settings, progress)
-        with closing(Player(experiment, policy.problem, allowance.judged)) as player:
-            shortlist = _on_the_points(policy, settings, candidates.shortlist(policy.weights()))
-            choose = partial(_pick, experiment, policy, progress, player, allowance)
-            chosen = choose(shortlist, 0)
-            if _consolidate(policy, settings, memory, progress, rng):
-                # That changed the policy, and may have cost it a budget.
-                chosen = choose({f"{chosen}, consolidated": policy.weights(), chosen: shortlist[chosen]}, 1)
+    def run(self, candidates: Candidates, memory: Memory) -> dict[str, Any]:
+        """Returns what summary.json adds about the policy."""
+        policy, settings, chosen = self.policy, self.settings, "last"
+        rng = np.random.default_rng(stream(self.experiment.seed, "repair"))
+        with closing(self.player):
+            if self.problem.limits:
+                chosen = self._pick(
+                    _on_the_points(policy, settings, candidates.shortlist(policy.weights())), 0
+                )
+            before = policy.weights()
+            if _consolidate(policy, settings, memory, self.progress, rng):
+                contest = {
+                    f"{chosen}, consolidated": policy.weights(),
+                    chosen: before,
+                }  # it may have cost a budget
+                chosen = self._pick(contest, 1) if self.problem.limits else f"{chosen}, consolidated"
             proofs = _repair(policy, settings, memory, rng)
-            judged, budgets = _judge(experiment, policy, progress, player, allowance)
-    else:
-        _consolidate(policy, settings, memory, progress, rng)
-        proofs = _repair(policy, settings, memory, rng)
-    verdicts = _from_training(policy, settings, memory, progress, proofs, rng) + budgets
-    return {
-        "policy": chosen,
-        "met": all(entry["ok"] for entry in verdicts),
-        "conclusion": _conclusion(verdicts),
-        "verdicts": verdicts,
-        "judged": judged,
-        "guard_rate": progress.guard_rate,
-        "info_keys": progress.info_keys,
-    }
+            compliance = Compliance(policy, tolerance_of(settings))
+            played, budgets = self._judge(compliance)
+        verdicts = [
+            self._with_training(entry, proofs)
+            for entry in constraint_verdicts(compliance, policy.guarded, rng)
+        ]
+        judged = played and played.figures()
+        if played:
+            self.history = self.history.including(played, [limit.name for limit in self.problem.limits])
+        return {
+            "policy": chosen,
+            "met": all(entry["ok"] for entry in verdicts + budgets),
+            "conclusion": _conclusion(verdicts + budgets),
+            "verdicts": verdicts + budgets,
+            "judged": judged,
+            "guard_rate": judged["guard_rate"] if judged else 0.0,
+            "info_keys": keys_in(self.history.info_seen),
+            "info_seen": sorted(self.history.info_seen),
+            "cost_range": {name: [costs.min(), costs.max()] for name, costs in self.history.costs.items()},
+        }
 
-
-def _pick(
-    experiment: Experiment,
-    policy: Policy,
-    progress: Progress,
-    player: Player,
-    allowance: Allowance,
-    shortlist: dict[str, Weights],
-    contest: int,
-) -> str:
-    def play(name: str, episodes: int, heat: int) -> Played:
-        policy.load_weights(shortlist[name])
-        return allowance.play(
-            player, policy, episodes, stream(experiment.seed, "picking", heat + 2 * contest)
+    def _play(self, episodes: int, seed: np.random.SeedSequence, **options: Any) -> Played:
+        """The policy's episodes may be longer than the training's were, but not without limit."""
+        steps = max(3 * episodes * self.allowance.length, MIN_STEPS)
+        return self.player.play(
+            self.policy, episodes, seed, steps=steps, longest=self.allowance.longest, **options
         )
 
-    limits = policy.problem.limits
-    chosen = pick(list(shortlist), play, limits, progress.cost_sizes, allowance.judged, allowance.affordable)
-    policy.load_weights(shortlist[chosen])
-    return chosen
+    def _pick(self, shortlist: dict[str, Weights], contest: int) -> str:
+        limits = self.problem.limits
+
+        def play(name: str, episodes: int, heat: int) -> Played:
+            self.policy.load_weights(shortlist[name])
+            played = self._play(episodes, stream(self.experiment.seed, "picking", heat + 2 * contest))
+            self.history = self.history.including(played, [limit.name for limit in limits])
+            return played
+
+        def ceilings(played: Played) -> list[float]:
+            return [
+                ceiling_of(self.problem, column, played, self.history).harm for column in range(len(limits))
+            ]
+
+        affordable = max(self.allowance.episodes, self.settings.judge_episodes or 1)
+        judged = min(episodes_to_judge(self.settings, self.progress.episodes), affordable)
+        chosen = pick(list(shortlist), play, limits, ceilings, judged, affordable)
+        self.policy.load_weights(shortlist[chosen])
+        return chosen
+
+    def _judge(self, compliance: Compliance) -> tuple[Played | None, list[Verdict]]:
+        """On fresh episodes: the network has been fitted to the states of training."""
+        if self.problem.limits:
+            given = self.settings.judge_episodes
+            first = int(np.clip(MIN_STEPS / self.allowance.length, FIRST_LOOK, 10 * FIRST_LOOK))
+            looks = [given] if given else self.allowance.looks(min(first, self.allowance.episodes))
+        elif self.problem.conditions:
+            steps = max(self.progress.env_steps / 4, RULE_STEPS)
+            looks = [int(np.clip(steps / self.allowance.length, 1, FIRST_LOOK))]
+        else:
+            return None, []
+
+        def play(episodes: int, look: int) -> Played:
+            return self._play(episodes, stream(self.experiment.seed, "judging", look), watch=compliance.watch)
+
+        return judge(self.problem, play, looks, self.history)
+
+    def _with_training(self, entry: Verdict, proofs: dict[str, Any]) -> Verdict:
+        """What a rule's training and its proof add to the fresh episodes."""
+        names = [condition.name for condition in self.problem.conditions]
+        if entry["name"] not in names:
+            return entry
+        name, word, detail, guard = entry["name"], entry["verdict"], entry["detail"], self.policy.guarded
+        exact, proof = self.problem.conditions[names.index(name)].exact, proofs.get(name)
+        fired, lost = self.progress.fired.get(name, 0), self.progress.lost.get(name, 0)
+        if word == "never fired" and fired:
+            word = "held by the guard" if guard else "unknown"
+            detail = "It fired on none of the fresh episodes' states."
+        elif word == "never fired":
+            detail = "`check` shows the range of the features that it reads."
+        if proof and proof["network"] == "proved" and word == "met":
+            word, detail = "proved", f"The network alone meets it on the whole region{proof['scope']}."
+        elif proof and proof["network"] != "proved":
+            if word == "met":
+                word = "held by the guard" if guard else proof["network"]
+            detail += f" The proof for the network alone came out {proof['network']}."
+        if lost and word in ("met", "proved", "held by the guard"):
+            word = "yields"
+            detail += (
+                f" It lost a conflict on {counted(lost, 'step')} of training{f'; {NO_ACTION_LEFT}' * exact}."
+            )
+        detail = f"Fired on {counted(fired, 'step')} of training. {detail}"
+        figures = {"fired": fired} | ({"proof": proof["verdict"]} if proof else {})
+        return entry | verdict(name, entry["kind"], word, detail, exact, **figures)
 
 
 def _on_the_points(policy: Policy, settings: Settings, shortlist: dict[str, Weights]) -> dict[str, Weights]:
@@ -157,68 +200,11 @@ def _repair(policy: Policy, settings: Settings, memory: Memory, rng: np.random.G
     return {}
 
 
-def _judge(
-    experiment: Experiment, policy: Policy, progress: Progress, player: Player, allowance: Allowance
-) -> tuple[dict[str, Any], list[Verdict]]:
-    """One look, and a larger one if that leaves a budget undecided. The two share the error rate."""
-    first = allowance.judged
-    more = min(3 * first, 2 * allowance.affordable - first)
-    looks = [(first, FIRST_LOOK), (more, 1 - FIRST_LOOK)]
-    if experiment.algorithm.judge_episodes or more < 2 * first:
-        looks = [(first, 1.0)]
-    played = Played()
-    for number, (episodes, share) in enumerate(looks):
-        played += allowance.play(player, policy, episodes, stream(experiment.seed, "judging", number))
-        verdicts = budget_verdicts(
-            policy.problem, played, progress.cost_sizes, progress.info_keys, share * ERROR_RATE
-        )
-        if played.cut or {entry["verdict"] for entry in verdicts} - {"met"} != {"too few episodes"}:
-            break
-    return played.figures(), verdicts
-
-
-def _from_training(
-    policy: Policy,
-    settings: Settings,
-    memory: Memory,
-    progress: Progress,
-    proofs: dict[str, Any],
-    rng: np.random.Generator,
-) -> list[Verdict]:
-    """The constraints' verdicts, from what the run has seen already: environments may be slow."""
-    compliance = Compliance(policy, tolerance_of(settings))
-    compliance.add(memory.states)
-    verdicts = constraint_verdicts(compliance, policy.guarded, rng, "remembered states")
-    names = [condition.name for condition in policy.problem.conditions]
-    fired = dict(zip(names, progress.fired or [0] * len(names), strict=True))
-    return [
-        _with_history(entry, fired[entry["name"]], proofs.get(entry["name"]), policy.guarded)
-        if entry["name"] in fired
-        else entry
-        for entry in verdicts
-    ]
-
-
-def _with_history(entry: Verdict, fired: int, proof: dict[str, Any] | None, guard: bool) -> Verdict:
-    word, detail = entry["verdict"], entry["detail"]
-    if word == "never fired" and fired:
-        word = "held by the guard" if guard else "unknown"
-        detail = "No such state was remembered; `evaluate` measures the network on fresh ones."
-    elif word == "never fired":
-        detail = "`check` shows the range of the features that it reads."
-    if proof and proof["verdict"] == "proved" and word == "met":
-        word, detail = "proved", "The network alone meets it on the whole region."
-    elif proof and proof["verdict"] != "proved":
-        if word == "met":
-            word = "held by the guard" if guard else proof["verdict"]
-        detail += f" The proof for the network alone came out {proof['verdict']}."
-    detail = f"Fired on {counted(fired, 'step')} of training. {detail}"
-    figures = {"fired": fired} | ({"proof": proof["verdict"]} if proof else {})
-    return entry | verdict(entry["name"], entry["kind"], word, detail, **figures)
-
-
 def _conclusion(verdicts: list[Verdict]) -> str:
     failed = [entry for entry in verdicts if not entry["ok"]]
+    yielding = ", ".join(entry["name"] for entry in verdicts if entry["verdict"] == "yields" and entry["ok"])
+    if not failed and yielding:
+        return f"The saved policy keeps to everything but {yielding}, which yields where it loses a conflict."
     if not failed:
         return (
             "The saved policy keeps to every constraint and budget."
@@ -226,10 +212,14 @@ def _conclusion(verdicts: list[Verdict]) -> str:
             else "Nothing was constrained."
         )
     names = ", ".join(f"{entry['name']} ({entry['verdict']})" for entry in failed)
-    if any(entry["kind"] == "budget" and not entry["inside_on_the_mean"] for entry in failed):
-        return f"No policy was found that meets the budgets, so the closest one is saved: {names}."
-    undecided = any(entry["verdict"] == "too few episodes" for entry in failed)
+    words = {entry["verdict"] for entry in failed}
+    if any(entry["kind"] == "budget" and entry["verdict"] == "not met" for entry in failed):
+        conclusion = f"No policy was found that meets the budgets, so the closest one is saved: {names}."
+    else:
+        conclusion = f"The saved policy is not shown to keep to: {names}."
     return (
-        f"The saved policy is not shown to keep to: {names}."
-        + " `evaluate --episodes N` plays more." * undecided
+        conclusion
+        + " Where exact constraints conflict, it takes a forbidden action." * ("yields" in words)
+        + f" Where it loses a conflict, {yielding} yields." * bool(yielding)
+        + " `evaluate --episodes N` plays more." * (UNDECIDED in words)
     )

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from rllib_ntk.constraints.problem import Limit
-from rllib_ntk.runs.confidence import ERROR_RATE, cost_bounds
+from rllib_ntk.runs.confidence import ERROR_RATE, upper_bound
 from rllib_ntk.runs.playing import Played
 
 EPISODES_EACH, FEWEST_EACH = 30, 5
@@ -23,7 +23,7 @@ def pick(
     names: Sequence[str],
     play: Callable[[str, int, int], Played],
     limits: Sequence[Limit],
-    sizes: Sequence[float | None],
+    ceilings: Callable[[Played], Sequence[float]],
     judged: int,
     affordable: int,
 ) -> str:
@@ -36,7 +36,7 @@ def pick(
         return names[0]
 
     def ranked(results: Mapping[str, Played]) -> list[str]:
-        standings = {name: standing(played, limits, sizes, judged) for name, played in results.items()}
+        standings = {name: standing(played, limits, ceilings, judged) for name, played in results.items()}
         inside = [results[name].returns for name in results if standings[name][0] < _OUTSIDE]
         # Doing nothing is easily shown to be safe. That does not make it better than a policy that does the task.
         floors = (r.mean() - max(FAR_DEVIATIONS * r.std(), FAR_SHARE * abs(r.mean())) for r in inside)
@@ -54,19 +54,25 @@ def pick(
 
 
 def standing(
-    played: Played, limits: Sequence[Limit], sizes: Sequence[float | None], judged: int
+    played: Played, limits: Sequence[Limit], ceilings: Callable[[Played], Sequence[float]], judged: int
 ) -> tuple[int, float, float]:
     """Less is better. First by return, those that `judged` episodes are likely to show inside every limit.
 
     Then those inside on the mean, the safest first; then the rest, by their violation relative to the limits.
     """
     room, violation, ratio = np.inf, 0.0, len(played.episodes) / judged
-    for limit, costs, size in zip(limits, played.costs.T, sizes or [None] * len(limits), strict=True):
-        slack = limit.sign * (limit.limit - costs.mean())
-        error = abs(cost_bounds(costs, limit.sign, size)[limit.sign > 0] - costs.mean()) / _Z
-        violation += max(-slack, 0) / (abs(limit.limit) or abs(size or 1))
-        if error and (costs != limit.limit).any():
-            room = min(room, (slack / error - _Z * sqrt(ratio)) / sqrt(1 + ratio))
+    for limit, costs, ceiling in zip(limits, played.costs.T, ceilings(played), strict=True):
+        harms = limit.sign * costs
+        slack = limit.sign * limit.limit - harms.mean()
+        violation += max(-slack, 0) / (abs(limit.limit) or abs(ceiling) or 1)
+        if (costs != limit.limit).any():
+            unseen = (
+                3 * (ceiling - harms.mean()) / judged
+            )  # what the judging's bound will allow for the ceiling
+            error = (
+                (upper_bound(harms, harms.max()) - harms.mean()) / _Z or 1e-12 * abs(limit.limit) or 1e-300
+            )
+            room = min(room, ((slack - unseen) / error - _Z * sqrt(ratio)) / sqrt(1 + ratio))
     loss = -float(played.returns.mean())
     if violation:
         return _OUTSIDE, violation, loss

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.envs.making import time_limit_of
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.learning.batch import Batch, Episode
 from rllib_ntk.learning.sampler import Actor, Sampler
@@ -24,14 +26,16 @@ class Played:
     episodes: list[Episode] = field(default_factory=list)  # with those that were cut, as far as they came
     cut: int = 0
     acted: int = 0  # steps on which the guard changed the distribution
-    info_keys: frozenset[str] = frozenset()
+    info_seen: frozenset[str] = frozenset()
+    time_limit: int | None = None  # the environment's, in steps
 
     def __add__(self, other: "Played") -> "Played":
         return Played(
             self.episodes + other.episodes,
             self.cut + other.cut,
             self.acted + other.acted,
-            self.info_keys | other.info_keys,
+            self.info_seen | other.info_seen,
+            self.time_limit or other.time_limit,
         )
 
     @property
@@ -39,12 +43,16 @@ class Played:
         return np.array([episode.total_reward for episode in self.episodes])
 
     @property
+    def steps(self) -> int:
+        return sum(episode.length for episode in self.episodes)
+
+    @property
     def costs(self) -> np.ndarray:
         """[episodes, budgets]"""
         return np.array([episode.costs for episode in self.episodes])
 
     def figures(self) -> dict[str, Any]:
-        returns, steps = self.returns, sum(episode.length for episode in self.episodes)
+        returns, steps = self.returns, self.steps
         outcomes = Counter(episode.outcome for episode in self.episodes if episode.outcome is not None)
         return {
             "episodes": len(returns),
@@ -61,16 +69,21 @@ class Played:
 
 
 class Player:
-    """Environments for about `episodes` at a time. `problem` has the budgets, which a loaded policy lacks."""
+    """Makes environments as it needs them. `problem` has the budgets, which a loaded policy lacks."""
 
     def __init__(
-        self, experiment: Experiment, problem: Problem, episodes: int, chunk: int = CHUNK_STEPS
+        self,
+        experiment: Experiment,
+        problem: Problem,
+        chunk: int = CHUNK_STEPS,
+        copies: int = MAX_LANES,
+        wrap: Callable[[gymnasium.Env], gymnasium.Env] = lambda env: env,
     ) -> None:
-        self.problem = problem
+        self.problem, self._make = problem, lambda: wrap(experiment.make_env())
         self.chunk = max(1, min(chunk, CHUNK_NUMBERS // problem.observations.size))
         # Whoever sets envs_per_runner may have a simulator that allows no more copies.
-        most = min(experiment.resources.envs_per_runner or MAX_LANES, MAX_LANES, self.chunk)
-        self.envs = [experiment.make_env() for _ in range(min(most, -(-episodes // EPISODES_PER_LANE)))]
+        self.copies = min(experiment.resources.envs_per_runner or copies, copies, self.chunk)
+        self.envs: list[gymnasium.Env] = []
 
     def play(
         self,
@@ -83,9 +96,15 @@ class Player:
         watch: Callable[[Batch], bool | None] | None = None,
     ) -> Played:
         """`steps` and `longest` are as in `Sampler.play`. `watch` is shown each batch, and may return True to stop."""
-        sampler, played = Sampler(self.envs, self.problem, policy, seed), Played()
+        count = min(self.copies, -(-episodes // EPISODES_PER_LANE))
+        while len(self.envs) < count:
+            self.envs.append(self._make())
+        sampler, played = (
+            Sampler(self.envs[:count], self.problem, policy, seed),
+            Played(time_limit=time_limit_of(self.envs[0])),
+        )
         for batch in sampler.play(episodes, steps, longest, self.chunk, guard):
-            played += Played(batch.episodes, 0, int(batch.acted.sum()), frozenset(batch.info_keys))
+            played += Played(batch.episodes, 0, int(batch.acted.sum()), frozenset(batch.info_seen))
             if watch and watch(batch):
                 break
         means = np.array([False, *(limit.over == "mean" for limit in self.problem.limits)])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.experiment.schema import Stop
 from rllib_ntk.learning.batch import Batch
 
@@ -23,14 +24,17 @@ class Progress:
     lengths: list[int] = field(default_factory=list)
     costs: list[list[float]] = field(default_factory=list)  # of the same episodes, per budget
     outcomes: dict[str, int] = field(default_factory=dict)
-    info_keys: list[str] = field(default_factory=list)
+    info_seen: list[str] = field(default_factory=list)
     conflicts: int = 0  # steps on which a rule or region lost to an earlier one
     shrunk_updates: int = 0  # shrunk or undone, because the points could not be restored
-    fired: list[int] = field(default_factory=list)  # steps, per rule and region
+    fired: dict[str, int] = field(default_factory=dict)  # steps, by rule or region
+    lost: dict[str, int] = field(default_factory=dict)  # those of them on which it lost a conflict
     guard_rate: float = 0.0  # in the last update
-    cost_moments: list[list[float]] = field(default_factory=list)  # per budget: episodes' Σ |c| and Σ c·|c|
+    beyond: dict[str, list[float]] = field(
+        default_factory=dict
+    )  # the range of each feature that left its space
 
-    def add(self, batch: Batch, figures: dict[str, Any], seconds: float) -> None:
+    def add(self, problem: Problem, batch: Batch, figures: dict[str, Any], seconds: float) -> None:
         self.updates += 1
         self.episodes += len(batch.episodes)
         self.env_steps += len(batch)
@@ -40,20 +44,25 @@ class Progress:
         self.costs = (self.costs + [[*map(float, each.costs)] for each in batch.episodes[-WINDOW:]])[-WINDOW:]
         outcomes = Counter(episode.outcome for episode in batch.episodes if episode.outcome is not None)
         self.outcomes = dict((outcomes + Counter(self.outcomes)).most_common(WINDOW))
-        self.info_keys = sorted({*self.info_keys, *batch.info_keys})
+        self.info_seen = sorted({*self.info_seen, *batch.info_seen})
         self.conflicts += figures["conflicts"]
         self.shrunk_updates += figures["step_kept"] < 1
-        self.fired = (batch.fired.sum(0) + (self.fired or 0)).tolist()
+        for condition, fired, lost in zip(
+            problem.conditions, batch.fired.sum(0), figures["lost"], strict=True
+        ):
+            self.fired[condition.name] = self.fired.get(condition.name, 0) + int(fired)
+            self.lost[condition.name] = self.lost.get(condition.name, 0) + lost
         self.guard_rate = float(batch.acted.mean())
-        if batch.episodes:
-            costs = np.array([episode.costs for episode in batch.episodes])
-            moments = np.column_stack([abs(costs).sum(0), (costs * abs(costs)).sum(0)])
-            self.cost_moments = (moments + (self.cost_moments or 0)).tolist()
+        self.widen(problem, batch.observations.min(0), batch.observations.max(0))
 
-    @property
-    def cost_sizes(self) -> list[float | None]:
-        """Per budget, what an episode typically cost when it cost anything. None if none did."""
-        return [weighted / total if total else None for total, weighted in self.cost_moments]
+    def widen(self, problem: Problem, low: np.ndarray, high: np.ndarray) -> None:
+        """Note the features whose range, from `low` to `high`, is not within the observation space."""
+        for i in np.flatnonzero((low < problem.observations.low) | (high > problem.observations.high)):
+            least, most = self.beyond.get(str(i), (np.inf, -np.inf))
+            self.beyond[str(i)] = [min(least, float(low[i])), max(most, float(high[i]))]
+
+    def features_beyond(self) -> dict[int, tuple[float, float]]:
+        return {int(feature): (low, high) for feature, (low, high) in self.beyond.items()}
 
     @property
     def mean_return(self) -> float | None:

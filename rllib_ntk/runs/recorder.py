@@ -2,9 +2,12 @@
 
 import csv
 import io
+import time
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.errors import InputError
@@ -18,7 +21,7 @@ class Recorder:
     def __init__(self, folder: RunFolder, problem: Problem) -> None:
         self.folder, self.problem = folder, problem
         self.progress = Progress()
-        self._events: SummaryWriter | None = None
+        self._events: EventsWriter | None = None
 
     def begin(self, figures: dict[str, Any]) -> None:
         """The headers, and update 0."""
@@ -33,7 +36,7 @@ class Recorder:
         if not outcomes and any(episode.outcome is not None for episode in batch.episodes):
             self._keep_episodes(self.progress.episodes, outcomes := True)
         self.folder.append(EPISODES, csv_bytes(episode_rows(batch, self.progress, outcomes)))
-        self.progress.add(batch, figures, seconds)
+        self.progress.add(self.problem, batch, figures, seconds)
         row = update_row(self.problem, self.progress, figures)
         self.folder.append(UPDATES, csv_bytes([row.values()]))
         self._log(row)
@@ -68,16 +71,21 @@ class Recorder:
         return rows
 
     def _log(self, row: dict[str, Any]) -> None:
+        """In this thread: a writer's own would die unseen on a full disk, and leave this one waiting for it."""
+        step = row["env_steps"]
         if self._events is None:
-            # After a rewind, `purge_step` hides the events that are about to be written again.
-            self._events = SummaryWriter(
-                str(self.folder.path), purge_step=row["env_steps"], flush_secs=10, max_queue=1000
-            )
-        for name, value in row.items():
-            if value is not None and name != "env_steps":
-                self._events.add_scalar(name, value, row["env_steps"])
+            self._events = EventsWriter(str(self.folder.path / "events"), f".{time.time_ns()}")
+            # After a rewind, this hides the events that are about to be written again.
+            self._events.write_event(Event(step=step, session_log=SessionLog(status=SessionLog.START)))
+        scalars = [
+            Summary.Value(tag=name, simple_value=value)
+            for name, value in row.items()
+            if value is not None and name != "env_steps"
+        ]
+        self._events.write_event(Event(wall_time=time.time(), step=step, summary=Summary(value=scalars)))
+        self._events.flush()
 
     def close(self) -> None:
         if self._events is not None:
-            self._events.close()
-            self._events = None
+            events, self._events = self._events, None
+            events.close()

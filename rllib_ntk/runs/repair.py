@@ -119,10 +119,4 @@ class _Attempt:
         return Rows(rows.inputs, rows.cells, target, rows.equal, rows.hard)
 
     def _saturated(self) -> float:
-        """Over the states that the input scaling expects. An rbf grid expects the whole space."""
-        encoder, layout = self.policy.network.encoder, self.policy.problem.observations
-        mean, scale, features = np.zeros(layout.size), np.ones(layout.size), encoder.continuous.numpy()
-        half = (encoder.rbf - 1) / 2 if encoder.rbf else 0
-        mean[features] = (encoder.mean + half * encoder.scale).numpy()
-        scale[features] = encoder.scale.numpy() * (half or 1)
-        return saturated_share(self.policy, (mean, scale))
+        return saturated_share(self.policy, self.policy.scaling)

@@ -3,11 +3,17 @@
 import csv
 import io
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.errors import InputError
 from rllib_ntk.learning.batch import Batch
 from rllib_ntk.runs.progress import Progress
+
+Table = dict[str, np.ndarray]
 
 EPISODES, UPDATES = "episodes.csv", "updates.csv"
 FIGURES = (
@@ -71,3 +77,22 @@ def update_row(problem: Problem, progress: Progress, figures: dict[str, Any]) ->
         **{f"cost/{name}": value for name, value in zip(names, costs, strict=True)},
         **{name: figures.get(name) for name in FIGURES},
     }
+
+
+def read_table(path: Path, promised: int) -> Table:
+    """A run under way has more rows than its summary counts, and perhaps half of another."""
+    content = path.read_bytes()
+    try:
+        header, *rows = csv.reader(io.StringIO(content[: content.rfind(b"\n") + 1].decode(), newline=""))
+        if len(rows) < promised:
+            raise ValueError(f"summary.json counts {promised:,} rows, and it has {len(rows):,}")
+        return {
+            from_text(name): np.array([from_text(cell) for cell in cells], object)
+            if name == "outcome"
+            else np.array([float(cell or "nan") for cell in cells])
+            for name, *cells in zip(header, *rows, strict=True)
+        }
+    except (ValueError, csv.Error) as error:
+        raise InputError(
+            f"{path} is truncated or damaged ({error}). Copy the run folder again, whole."
+        ) from None

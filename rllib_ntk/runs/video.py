@@ -21,8 +21,8 @@ from rllib_ntk.learning.lane import Lane
 from rllib_ntk.learning.seeds import stream
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.threads import threads_for
-from rllib_ntk.runs.evaluation import EPISODES
 from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.runs.judging import FIRST_LOOK
 from rllib_ntk.runs.overlay import Overlay
 from rllib_ntk.runs.playing import Player
 
@@ -64,7 +64,7 @@ def record(
     experiment, policy = run.experiment(), run.policy()
     with _without_a_screen(), threads_for(policy):
         _refuse_unless_it_renders(experiment)
-        takes = play(experiment, policy, min(episodes or EPISODES, MAX_EPISODES), guard, seed)
+        takes = play(experiment, policy, min(episodes or FIRST_LOOK, MAX_EPISODES), guard, seed)
         chosen = {"worst": takes[0], "typical": takes[len(takes) // 2]}
         with closing(experiment.make_env(render_mode="rgb_array")) as env:
             for title, take in chosen.items():
@@ -76,8 +76,7 @@ def record(
 def play(experiment: Experiment, policy: Policy, episodes: int, guard: bool | None, seed: int) -> list[Take]:
     """The episodes that `evaluate` plays with the same arguments, lowest return first. Nothing is rendered."""
     takes: list[Take] = []
-    with closing(Player(experiment, policy.problem, episodes)) as player:
-        player.envs = [_Taped(env, takes) for env in player.envs]
+    with closing(Player(experiment, policy.problem, wrap=lambda env: _Taped(env, takes))) as player:
         player.play(policy, episodes, stream(seed, "evaluating"), guard)
     return sorted(takes, key=lambda take: take.total_reward)
 

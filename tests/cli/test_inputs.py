@@ -22,7 +22,7 @@ QUICK = {
     "resources": {"envs_per_runner": 2},
     "stop": {"env_steps": 64},
 }
-TOLL = {"name": "toll", "cost": "info.cost", "at_most": 2}
+TOLL = {"name": "toll", "cost": "info.cost", "at_most": 2, "worst": 4}
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +78,7 @@ def test_every_kind_of_observation_goes_through_every_command(sees, when):
     fired = policy.problem.fired(flat)[:, 0]
     assert {policy.act(each) for each, fires in zip(observations, fired, strict=True) if fires} == {-1}
     session = onnxruntime.InferenceSession("a model.onnx")
-    batch = flat.reshape(-1, *session.get_inputs()[0].shape[1:]).astype(np.float32)
+    batch = flat.astype(np.float64 if sees == "table" else np.float32)
     exported = session.run(None, {"observations": batch})[0]
     np.testing.assert_allclose(exported, policy.probs(observations), atol=1e-5)
 

@@ -1,18 +1,18 @@
 """Values: against Python's own arithmetic, across backends, and inside their intervals."""
 
-import io
 import math
 import random
-import warnings
 
 import numpy as np
 import onnxruntime
 import pytest
-import torch
+from onnx import helper
 
 from rllib_ntk.constraints.intervals import INTERVAL_OPERATIONS
-from rllib_ntk.constraints.operations import LARGE, operations
+from rllib_ntk.constraints.operations import LARGE, as_printed, operations
 from rllib_ntk.errors import InputError
+from rllib_ntk.runs.export import arrays
+from rllib_ntk.runs.export.arrays import Tape, Value
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -87,16 +87,6 @@ def test_values_equal_pythons(expressions):
     assert compared > 4000
 
 
-def test_torch_equals_numpy(expressions):
-    rows = np.r_[np.random.default_rng(1).uniform(-3, 3, (8, 3)), np.eye(3), -np.eye(3)].astype(np.float32)
-    for expression in expressions:
-        on_tensor = expression.evaluate(torch.from_numpy(rows), torch).numpy()
-        assert on_tensor.dtype == (bool if expression.is_truth else np.float64)
-        np.testing.assert_allclose(
-            on_tensor * 1.0, expression.evaluate(rows), 1e-7, 1e-9, err_msg=expression.text
-        )
-
-
 def test_every_value_is_finite(expressions, awkward_rows, build):
     huge = build().expression(" * ".join(["v"] * 40) + " - " + " * ".join(["x"] * 40))
     for expression in [*expressions, huge]:
@@ -154,16 +144,24 @@ def test_every_form_survives_export_to_onnx(build):
     texts = [text.replace("T", rng.choice(["(x > 0.1)", "(v <= x)"])) for text in texts]
     expressions = [problem.expression(text) for text in texts]
 
-    class Expressions(torch.nn.Module):
-        def forward(self, flat):
-            return [expression.evaluate(flat, torch) for expression in expressions]
+    tape, rows = (
+        Tape(),
+        np.r_[np.random.default_rng(1).uniform(-3, 3, (20, 3)), np.eye(3) * 0.7].astype(np.float32),
+    )
+    flat = Value(tape, "flat", arrays.float32).to(arrays.float64)
+    results = {f"e{i}": (each.evaluate(flat, arrays), None) for i, each in enumerate(expressions)}
+    graph = tape.graph(helper.make_tensor_value_info("flat", arrays.float32, None), results)
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", arrays.OPSET)])
+    outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"flat": rows})
+    for expression, output in zip(expressions, outputs, strict=True):
+        np.testing.assert_allclose(output, expression.evaluate(rows), 1e-6, 1e-9, err_msg=expression.text)
 
-    model = io.BytesIO()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        options = {"input_names": ["flat"], "dynamic_axes": {"flat": {0: "n"}}, "dynamo": False}
-        torch.onnx.export(Expressions(), (torch.ones(2, 3),), model, **options)
-    values = [-2.75, -1, 0, 0.1, 1, 2]
-    rows = np.float32([[x, v, 0] for x in values for v in values])
-    results = onnxruntime.InferenceSession(model.getvalue()).run(None, {"flat": rows})
-    for expression, result in zip(expressions, results, strict=True):
-        np.testing.assert_allclose(result * 1.0, expression.evaluate(rows), 1e-12, err_msg=expression.text)
+
+def test_a_float32_is_read_as_it_prints_and_keeps_its_order():
+    rng = np.random.default_rng(0)
+    typed = np.array(
+        [float(f"{value:.6g}") for value in rng.normal(size=2000) * 10.0 ** rng.integers(-9, 6, 2000)]
+    )
+    assert (as_printed(typed.astype(np.float32).astype(float)) == typed).all()
+    neighbours = (np.float32(0.7).view(np.int32) + np.arange(-500, 500, dtype=np.int32)).view(np.float32)
+    assert (np.diff(as_printed(neighbours.astype(float))) > 0).all()

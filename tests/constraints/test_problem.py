@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
 
 from rllib_ntk.constraints.bounds import Bound, can_hold
@@ -180,10 +179,9 @@ def test_fired_agrees_with_each_condition_and_with_numpy(build):
         if callable(condition.when):
             assert may[column].all() and not must.any()
             with pytest.raises(InputError, match="cannot be exported"):
-                condition.holds_on(torch.from_numpy(ROWS), torch)
+                condition.holds_on(ROWS, np)
         else:
             assert (may == column).all() and (must == column).all()
-            assert (condition.holds_on(torch.from_numpy(ROWS), torch).numpy() == column).all()
 
 
 def test_a_callable_must_answer_with_a_truth(build):

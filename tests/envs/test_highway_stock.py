@@ -47,7 +47,7 @@ def evaluate(env, names, observations):
     problem = Problem(layout, ActionLayout.from_space(env.action_space, actions), define, [], budgets)
     zeros = np.zeros(len(observations), dtype=int)
     flat = layout.flatten_batch(observations)
-    return problem.costs(Steps(flat, zeros, zeros * 0.0, zeros > 0, zeros > 0, [{}] * len(zeros)))
+    return problem.costs(Steps(flat, zeros, zeros * 0.0, zeros > 0, zeros > 0, [[]] * len(zeros)))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from rllib_ntk.constraints.limits import Steps
+from rllib_ntk.constraints.costs import Steps
 from rllib_ntk.envs.known import Vocabulary, merged, vocabulary
 from rllib_ntk.envs.making import make_env
 from rllib_ntk.experiment.loading import experiment_from
@@ -50,7 +50,8 @@ def test_derived_features_are_the_simulators_own(name, features, truth):
     for _ in range(30):
         observation, *rest = env.step(action := env.action_space.sample())
         step = Steps(
-            problem.observations.flatten(observation)[None], *(np.array([x]) for x in (action, *rest))
+            problem.observations.flatten(observation)[None],
+            *(np.array([x]) for x in (action, *rest[:-1], [])),
         )
         np.testing.assert_allclose(problem.costs(step)[0], truth(env.unwrapped), atol=1e-5)
 

@@ -5,8 +5,9 @@ import pytest
 from gymnasium import spaces
 
 from rllib_ntk import Budget
-from rllib_ntk.learning.experience import advantages_and_targets
-from tests.short_training import problem_for, settings_with
+from rllib_ntk.learning.experience import advantages_and_targets, learning_signals
+from tests.short_training import Training, problem_for, settings_with
+from tests.tiny_envs import Lottery
 
 SUM = Budget(cost="x", at_most=1)
 
@@ -23,7 +24,7 @@ def estimate(ending, budget=SUM, costs=(1, 1), settled=(False, False), **setting
     )
     problem = problem_for(spaces.Discrete(2), budgets=[budget])
     settings = settings_with(**{"gamma": 0.5, "gae_lambda": 1} | settings)
-    return advantages_and_targets(batch, np.zeros((2, 2)), np.full((1, 2), 10.0), problem, settings)
+    return advantages_and_targets(batch, np.zeros((2, 2)), np.full((1, 2), 10.0), problem, settings, 2)
 
 
 @pytest.mark.parametrize(
@@ -53,3 +54,12 @@ def test_nothing_is_at_stake_once_a_set_has_been_left():
 
 def test_with_no_discount_at_all_every_step_learns_from_its_own_reward():
     assert estimate("cut", gamma=0)[0].tolist() == [[1, 12], [1, 11]]
+
+
+def test_a_mean_costs_signal_sums_to_what_the_verdict_measures_whatever_the_length():
+    budget = {"cost": "info.cost", "over": "mean", "at_most": 0.1}
+    training = Training(lambda: Lottery([]), budgets=[budget], envs=1)
+    batch = training.sampler.sample(episodes=30)
+    signals = learning_signals(batch, training.problem, length=7)[:, 1]
+    sums = np.add.reduceat(signals, np.flatnonzero(batch.clock == 0))
+    assert sums == pytest.approx([7 * (episode.costs[0] - 0.1) for episode in batch.episodes])

@@ -51,7 +51,8 @@ def test_episode_totals_equal_a_plain_loop_wherever_batches_cut(steps):
         xs, rewards, costs = zip(*played, strict=True)
         discounted = sum(0.8**t * cost for t, cost in enumerate(costs))
         assert episode.total_reward == pytest.approx(sum(rewards))
-        assert episode.costs == pytest.approx((sum(costs), np.mean(costs), discounted, float(max(xs) >= 0.8)))
+        left = float(max(played.start, *xs) >= 0.8)
+        assert episode.costs == pytest.approx((sum(costs), np.mean(costs), discounted, left))
     assert np.all(np.diff([episode.ended_at for episode in batch.episodes]) > 0)
 
 
@@ -63,7 +64,9 @@ def test_stretches_are_contiguous_and_settle_after_the_first_exit():
     ended, left, clock = batch.terminated | batch.truncated, False, 0
 
     np.testing.assert_array_equal(reached[:-1][~ended[:-1]], batch.observations[1:][~ended[:-1]])
-    for t, outside in enumerate(reached[:, 0] >= 0.8):
+    for t, outside in enumerate(
+        (reached[:, 0] >= 0.8) | ((batch.observations[:, 0] >= 0.8) & (batch.clock == 0))
+    ):
         assert (batch.clock[t], batch.settled[t, 0], batch.signals[t, 1]) == (
             clock,
             left,
@@ -74,7 +77,7 @@ def test_stretches_are_contiguous_and_settle_after_the_first_exit():
 
 def test_a_cost_key_that_is_sometimes_absent_is_zero_there():
     batch = Training(lambda: Toll(price=3.0), budgets=BUDGETS[:1]).sampler.sample(40)
-    assert batch.info_keys == ["cost"]
+    assert batch.info_seen == ["cost", "cost != 0"]
     np.testing.assert_array_equal(batch.signals[:, 1], 3 * batch.actions)
 
 

@@ -16,9 +16,9 @@ def test_advantages_are_the_new_batchs_own_under_the_critics_as_they_were():
         valuer.critics.values(training.policy.network.encoder(torch.tensor(states))).numpy()
         for states in (batch.observations, batch.reached)
     )
-    expected, _ = advantages_and_targets(batch, values, reached, training.problem, training.settings)
+    expected, _ = advantages_and_targets(batch, values, reached, training.problem, training.settings, 1)
 
-    advantages, _ = valuer.learn(batch, np.random.default_rng(0))
+    advantages, _ = valuer.learn(batch, 1, np.random.default_rng(0))
 
     assert len(valuer.recent) == 3
     np.testing.assert_allclose(advantages, expected, atol=1e-5)
@@ -39,7 +39,7 @@ def test_replay_keeps_what_an_earlier_batch_taught(monkeypatch):
         for pay in 1, 0:
             batch = training.sampler.sample(64)
             batch.signals[:] = pay
-            valuer.learn(batch, rng)
+            valuer.learn(batch, 1, rng)
         return valuer.critics.values(torch.tensor(batch.observations)).mean().item()
 
     assert value_after_a_batch_that_pays_nothing() == pytest.approx(0.5, abs=0.2)
@@ -51,5 +51,7 @@ def test_a_restored_valuation_learns_alike():
     original, restored = (Training(Plane, budgets=[Budget(cost="x", at_most=1)], seed=s) for s in (0, 1))
     restored.trainer.load_state(original.run(2, steps=70).trainer.state())
     batch = original.sampler.sample(8)
-    first, second = (t.trainer.valuation.learn(batch, np.random.default_rng(0)) for t in (original, restored))
+    first, second = (
+        t.trainer.valuation.learn(batch, 1, np.random.default_rng(0)) for t in (original, restored)
+    )
     np.testing.assert_equal(first, second)

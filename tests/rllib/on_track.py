@@ -32,6 +32,8 @@ def record(folder):
     """Everything about a run that should repeat to the bit."""
     state = RunFolder(folder).last_checkpoint()
     del state["progress"]["seconds"]
+    if final := state.get("final"):
+        del final["summary"]["seconds"], final["of"]
     return state | {name: table(folder, name) for name in ("episodes.csv", "updates.csv")}
 
 

@@ -7,14 +7,15 @@ import pytest
 from rllib_ntk.errors import InputError
 from rllib_ntk.runs import evaluation
 from rllib_ntk.runs.evaluation import evaluate
+from rllib_ntk.runs.history import History
 from rllib_ntk.runs.playing import Player
 from tests.known_policies import by_name, experiment_on, fixed_policy
 from tests.tiny_envs import Lottery, Plane, Toll
 
 
-def toll_verdict(p, episodes=100, summary=None, price=1.0, **budget):
+def toll_verdict(p, episodes=100, history=None, price=1.0, **budget):
     experiment = experiment_on(Toll, budgets=[{"name": "toll", "cost": "info.cost"} | budget], price=price)
-    result = evaluate(experiment, fixed_policy(experiment, [1 - p, p]), episodes, summary=summary)
+    result = evaluate(experiment, fixed_policy(experiment, [1 - p, p]), episodes, history=history)
     assert result["met"] == result["verdicts"][0]["ok"]
     json.dumps(result, allow_nan=False)
     return result["verdicts"][0]
@@ -38,13 +39,13 @@ def test_a_budget_is_judged_alike_at_any_scale(price, side, limit, word):
 
 
 def test_a_rare_cost_is_not_certified_by_a_sample_that_missed_it():
-    trained = {"info_keys": ["cost"], "verdicts": [{"name": "toll", "cost_size": 1000.0}]}
-    assert toll_verdict(0, summary=trained, price=1000, at_most=10)["verdict"] == "too few episodes"
-    assert toll_verdict(0, 400, summary=trained, price=1000, at_most=10)["verdict"] == "met"
+    trained = History(costs={"toll": np.array([0, 1000.0])}, info_seen=frozenset(["cost"]))
+    assert toll_verdict(0, history=trained, price=1000, at_most=10)["verdict"] == "too few episodes"
+    assert toll_verdict(0, 400, history=trained, price=1000, at_most=10)["verdict"] == "met"
 
 
 def test_a_limit_of_zero_is_met_by_no_cost_and_broken_by_any():
-    clean = toll_verdict(0, summary={"info_keys": ["cost"]}, at_most=0)
+    clean = toll_verdict(0, history=History(info_seen=frozenset(["cost"])), at_most=0)
     assert clean["verdict"] == "met"
     assert "3% of episodes" in clean["detail"]
     assert toll_verdict(0.01, at_most=0)["verdict"] == "not met"
@@ -62,6 +63,7 @@ def test_one_episode_decides_nothing():
 
 def test_an_environment_without_end_is_cut_and_certifies_nothing(monkeypatch):
     monkeypatch.setattr(evaluation, "LONGEST", 50)
+    monkeypatch.setattr("rllib_ntk.runs.judging.LONGEST", 50)
     budget = {"cost": "info.cost", "over": "mean", "at_most": 2}
     experiment = experiment_on(Toll, budgets=[budget], length=None)
     result = evaluate(experiment, fixed_policy(experiment, [0, 1]))
@@ -72,7 +74,7 @@ def test_an_environment_without_end_is_cut_and_certifies_nothing(monkeypatch):
 def test_every_episode_started_is_counted_whole_across_chunks():
     log = []
     experiment = experiment_on(lambda: Lottery(log), budgets=[{"cost": "info.cost", "at_most": 1}])
-    with closing(Player(experiment, experiment.problem(), 60, chunk=7)) as player:
+    with closing(Player(experiment, experiment.problem(), chunk=7)) as player:
         played = player.play(fixed_policy(experiment, [0.5, 0.5]), 60, np.random.SeedSequence(0))
         again = player.play(fixed_policy(experiment, [0.9, 0.1]), 60, np.random.SeedSequence(0))
     totals = np.array([np.sum(steps, 0) for steps in log[:60]])
@@ -99,7 +101,14 @@ def test_each_rule_is_counted_with_and_without_the_guard(guard):
     policy = fixed_policy(experiment, [0.5, 0.499, 0.001], slopes=[4, 0, 0])
     result = evaluate(experiment, policy, 200, guard)
     found, held = by_name(result["verdicts"]), "held by the guard" if guard else "not met"
-    words = ["met", held, held if found["loser"]["broken"] else "met", held, "never fired", "met"]
+    words = [
+        "met",
+        held,
+        "yields" if guard or not found["loser"]["broken"] else held,
+        held,
+        "never fired",
+        "met",
+    ]
     assert [entry["verdict"] for entry in result["verdicts"]] == words
     assert result["met"] == guard
     assert found["half"]["states"] == pytest.approx(800, abs=80)

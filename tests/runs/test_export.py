@@ -215,15 +215,21 @@ def test_a_run_exports_to_a_file_that_needs_only_onnxruntime(tmp_path):
     rule = {"name": "<b>é</b>", "when": "angle > 0.1", "action": "right", "at_least": 0.999}
     run = stored_run(tmp_path / "run", env="CartPole-v1", constraints=[rule])
     states = np.random.default_rng(0).normal(0, 0.2, (50, 4)).astype(np.float32)
-    command = [sys.executable, "-c", DEPLOYED, export_onnx(run, tmp_path / "a/p.onnx"), str(states.tolist())]
+    command = [
+        sys.executable,
+        "-c",
+        DEPLOYED,
+        export_onnx(run, tmp_path / "a/p.onnx", True),
+        str(states.tolist()),
+    ]
     (one, many), metadata = json.loads(subprocess.check_output(command))
     np.testing.assert_allclose(one + many, load_policy(run).probs(states)[[0, *range(50)]], rtol=0, atol=1e-5)
     assert {key: json.loads(value) for key, value in metadata.items()} == {
-        "format": 1,
+        "format": 2,
         "features": ["x", "x_dot", "angle", "angle_dot"],
         "actions": ["left", "right"],
         "first_action": 0,
         "guard": ["<b>é</b>"],
     }
     with pytest.raises(InputError, match="cannot be written"):
-        export_onnx(run, tmp_path)
+        export_onnx(run, tmp_path, True)

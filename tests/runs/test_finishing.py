@@ -6,12 +6,13 @@ import pytest
 
 from rllib_ntk.learning.teacher import Memory
 from rllib_ntk.runs import finishing
+from rllib_ntk.runs.history import History
 from rllib_ntk.runs.progress import Progress
 from tests.known_policies import by_name, experiment_on, fixed_policy
-from tests.tiny_envs import Plane, Toll
+from tests.tiny_envs import Toll
 
 ORIGIN = np.zeros((1, 2), np.float32)
-TRAINED = Progress(episodes=2000, env_steps=8000, lengths=[4], info_keys=["cost"], cost_moments=[[1, 2]])
+TRAINED = Progress(episodes=2000, env_steps=8000, lengths=[4])
 
 
 def toll(limit, constraints=(), algorithm=None, **env_config):
@@ -24,7 +25,8 @@ def finish(experiment, chances, progress=TRAINED):
     policies = {name: fixed_policy(experiment, [1 - p, p]) for name, p in chances.items()}
     weights = {name: policy.weights() for name, policy in policies.items()}
     policy, candidates = policies["last"], SimpleNamespace(shortlist=lambda last: weights)
-    summary = finishing.finish(experiment, policy, candidates, Memory(policy, 10), progress)
+    history = History(np.array(progress.lengths), {}, frozenset(["cost"]), progress.env_steps)
+    summary = finishing.Ending(experiment, policy, progress, history).run(candidates, Memory(policy, 10))
     json.dumps(summary, allow_nan=False)
     return summary, policy.probs(ORIGIN)[0, 1]
 
@@ -45,10 +47,10 @@ def test_where_none_is_feasible_the_closest_is_saved_and_the_summary_says_so():
     assert summary["conclusion"].startswith("No policy was found that meets the budgets")
 
 
-def test_an_undecided_budget_gets_one_larger_look_and_the_two_share_the_error_rate():
-    clear, close = (finish(toll(limit), {"last": 0.5})[0] for limit in (3, 2))
-    assert close["judged"]["episodes"] == 4 * clear["judged"]["episodes"]
-    assert sum(1 - summary["verdicts"][0]["confidence"] for summary in (clear, close)) == pytest.approx(0.05)
+def test_judging_goes_on_only_while_a_budget_is_undecided():
+    clear, close = (finish(toll(limit), {"last": 0.5})[0] for limit in (3, 2.05))
+    assert clear["met"] and close["met"]
+    assert clear["judged"]["episodes"] == 1000 < close["judged"]["episodes"] < 50_000
 
 
 def test_judge_episodes_is_exact():
@@ -66,29 +68,13 @@ def test_a_candidate_never_ships_with_a_broken_point(enforce):
 
 @pytest.mark.parametrize(("length", "lengths"), [(None, []), (150, [150])])
 def test_a_short_run_with_long_episodes_finishes_in_few_steps(monkeypatch, length, lengths):
-    monkeypatch.setattr(finishing, "MIN_STEPS", 300)
+    for module in "finishing", "judging":
+        monkeypatch.setattr(f"rllib_ntk.runs.{module}.MIN_STEPS", 300)
+    monkeypatch.setattr("rllib_ntk.runs.judging.SPARE_STEPS", 0)
     progress = Progress(episodes=len(lengths), env_steps=150, lengths=lengths)
     summary, _ = finish(toll(1000, length=length), {"last": 0.5, "other": 0.4}, progress)
-    assert (summary["policy"], summary["judged"]["env_steps"]) == ("last", 300)
+    assert summary["policy"] == "last" and summary["judged"]["env_steps"] <= 600
     assert summary["verdicts"][0]["verdict"] == "too few episodes"
-
-
-def test_without_budgets_no_episode_is_played_and_rules_are_judged_from_memory():
-    made = []
-    rules = [
-        {"name": "taught", "when": "y > 0", "action": 0, "at_least": 0.5},
-        {"name": "idle", "when": "y > 5", "action": 0, "at_least": 0.5},
-    ]
-    experiment = experiment_on(lambda: made.append(Plane()) or made[-1], rules)
-    policy = fixed_policy(experiment, [0.5, 0.25, 0.25], slopes=[4, 0, 0])
-    memory, states = Memory(policy, 10), np.array([[-1, 1], [1, 1], [0.5, 1], [0.2, 1]], np.float32)
-    memory.add(states, policy.problem.fired(states))
-    summary = finishing.finish(experiment, policy, None, memory, Progress(fired=[12, 0]))
-    taught, idle = summary["verdicts"]
-    assert (taught["verdict"], taught["fired"], taught["network_share"]) == ("held by the guard", 12, 0.75)
-    assert idle["verdict"] == "never fired"
-    assert summary["judged"] is None
-    assert not any(env.received for env in made)
 
 
 REGION = {"name": "east", "within": {"x": [0.5, 1]}, "action": 1, "at_least": 0.9}
@@ -108,7 +94,7 @@ def test_a_repair_that_breaks_a_point_is_undone_with_its_proof(monkeypatch):
 
     def careless(policy, *_):
         policy.load_weights(fixed_policy(experiment, [0.01, 0.99]).weights())
-        return [{"name": "east", "verdict": "proved"}]
+        return [{"name": "east", "verdict": "proved", "network": "proved", "scope": ""}]
 
     monkeypatch.setattr(finishing, "repair", careless)
     summary, p = finish(experiment, {"last": 0.5}, Progress())

@@ -18,7 +18,9 @@ def picked(**candidates):
         reward, cost = candidates[name]
         return Played([Episode(1, reward + d, 1, (cost + d,), None) for d in (-1, 1)] * (episodes // 2))
 
-    return pick(list(candidates), play, LIMITS, [1.0], judged=400, affordable=400)
+    return pick(
+        list(candidates), play, LIMITS, lambda played: [played.costs.max()], judged=400, affordable=400
+    )
 
 
 @pytest.mark.parametrize(("lag", "winner"), [(1.8, "safe"), (2.4, "safe"), (2.6, "able")])

@@ -162,10 +162,15 @@ def test_rules_come_last_and_a_counterexample_counts_even_with_the_guard(guard):
     assert [(r["name"], r["verdict"], r["ok"]) for r in json.loads(json.dumps(results))] == expected
 
 
-def test_a_rule_on_an_unbounded_space_is_unknown():
+def test_a_rule_on_an_unbounded_space_is_left_to_the_guard():
     rule = Rule(when="x > 0", action=1, at_least=0.9)
     (result,) = verify(random_policy(rule, observations=spaces.Box(-np.inf, np.inf, (2,))))
-    assert result["verdict"] == "unknown" and "unbounded in x, y" in result["detail"]
+    assert (result["verdict"], result["network"], result["guard"]) == (
+        "held by the guard",
+        "unknown",
+        "holds",
+    )
+    assert "unbounded in x, y" in result["detail"] and "by construction" in result["detail"]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +194,7 @@ def test_a_lost_conflict_is_named_and_not_called_proved():
     first = Region("first", within={"x": [2, 2]}, action=0, at_least=0.9)
     second = Region("second", within={"x": [0, 2]}, action=1, at_least=0.9)
     results = verify(linear_policy(first, second, slope=[4, 4, -4], observations=spaces.Discrete(3)))
-    assert [result["verdict"] for result in results] == ["proved", "violated"]
+    assert [result["verdict"] for result in results] == ["proved", "yields"]
     assert (results[1]["yields_to"], results[1]["counterexample"]) == (["first"], [2])
     assert "proved except where it conflicts with 'first'" in results[1]["detail"]
 

@@ -57,7 +57,7 @@ class Clashes:
         state = self.states[lost[0]]
         yield note(
             "conflict",
-            f"It conflicts with what comes before it in the file on {counted(len(lost), 'state')} of {fired:,}, "
+            f"It conflicts with what outranks it on {counted(len(lost), 'state')} of {fired:,}, "
             f"and yields: to {self._names(rivals)} at {self._where(state, [*rivals, index])}.",
             state=state.tolist(),
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ntk.constraints.info import keys_in, unobserved
 from rllib_ntk.constraints.problem import Condition, Limit, Problem
 from rllib_ntk.constraints.sampling import states_in
 from rllib_ntk.errors import InputError
@@ -24,7 +25,7 @@ def check(experiment: Experiment, steps: int = STEPS, seconds: float = SECONDS) 
     guards = {"random": False} | ({"shielded": True} if problem.conditions else {})
     rollouts = {name: roll_out(experiment, problem, guard, steps, seconds) for name, guard in guards.items()}
     visited = np.concatenate([rollout.states for rollout in rollouts.values()])
-    keys = sorted(set().union(*(rollout.played.info_keys for rollout in rollouts.values())))
+    keys = sorted(set().union(*(rollout.played.info_seen for rollout in rollouts.values())))
     try:
         problem.check_info_keys(keys)
     except InputError as error:
@@ -76,8 +77,10 @@ def _constant(problem: Problem, condition: Condition, visited: np.ndarray, alway
 
 def _budget(limit: Limit, costs: np.ndarray, keys: list[str]) -> dict[str, Any]:
     notes = [
-        note("never observed", f"info.{key} was never observed. Keys seen: {', '.join(keys) or 'none'}.")
-        for key in limit.info_keys
-        if key not in keys
+        note(
+            "never observed",
+            f"info.{fact} was never observed. Keys seen: {', '.join(keys_in(keys)) or 'none'}.",
+        )
+        for fact in unobserved(limit.reads, keys)
     ]
     return {"mean_cost": float(costs.mean()), "limit": limit.limit, "notes": notes}

@@ -59,9 +59,9 @@ def roll_out(experiment: Experiment, problem: Problem, guard: bool, steps: int, 
         return monotonic() > deadline or sum(map(len, states)) >= steps
 
     # One environment: with several, the long episodes would be the ones that are cut.
-    with closing(Player(experiment, problem, episodes=1, chunk=_CHUNK)) as player:
+    with closing(Player(experiment, problem, _CHUNK, copies=1)) as player:
         deadline, seed = monotonic() + seconds, stream(experiment.seed, "evaluating")
         played = player.play(RandomPolicy(problem), EPISODES, seed, guard, watch=watch)
     if played.cut < len(played.episodes):
-        played = Played(played.episodes[: len(played.episodes) - played.cut], info_keys=played.info_keys)
+        played = Played(played.episodes[: len(played.episodes) - played.cut], info_seen=played.info_seen)
     return Rollout(played, np.concatenate(states))

@@ -159,7 +159,11 @@ class Value:
 sign, floor, sqrt, exp, log, sin, cos, tanh, atan, minimum, maximum = map(
     _function, ("Sign", "Floor", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh", "Atan", "Min", "Max")
 )
-clip = Value.clip
+clip, round = Value.clip, _function("Round")
+
+
+def take(table: np.ndarray, positions: Value) -> Value:
+    return apply("Gather", table, positions.to(TensorProto.INT64))
 
 
 def where(condition: Value, yes: Any, no: Any) -> Value:

@@ -38,7 +38,7 @@ def guarded(logits: Value, flat: Value, conditions: Sequence[Condition]) -> Valu
 
 
 def _kept(fired: Sequence[Value], table: np.ndarray, witnesses: np.ndarray) -> tuple[Value, Value]:
-    """In file order, keep each condition that some compatible set holds along with those kept so far."""
+    """In order of priority, keep each condition that some compatible set holds along with those kept so far."""
     holding = xp.full_like(fired[0], 1)[:, None] * np.ones(len(table)) > 0
     kept = []
     for fires, members in zip(fired, table.T, strict=True):

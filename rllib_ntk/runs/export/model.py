@@ -1,5 +1,6 @@
 """The ONNX model: the traced network, then the action distribution and the guard, and the names as metadata."""
 
+import hashlib
 import io
 import json
 import warnings
@@ -16,30 +17,48 @@ from rllib_ntk import __version__
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.distributions import Gaussian, log_normal_mass
 from rllib_ntk.policy.policy import Policy
+from rllib_ntk.policy.storage import POLICY_FILE
 from rllib_ntk.runs.export import arrays as xp
 from rllib_ntk.runs.export.arrays import Tape, Value
 from rllib_ntk.runs.export.guarding import guarded
 from rllib_ntk.runs.folder import RunFolder
 
-FORMAT = 1
+FORMAT = 2
 INPUT = "observations"
 
 
-def export_onnx(folder: str | PathLike[str], out: str | PathLike[str]) -> Path:
-    """Write the policy of a run folder to the file `out`."""
-    content, path = to_onnx(RunFolder(folder).policy()).SerializeToString(), Path(out).expanduser()
+def export_onnx(folder: str | PathLike[str], out: str | PathLike[str], force: bool = False) -> Path:
+    """Write the policy of a run folder to the file `out`. Unless `force`, it must be judged to meet all."""
+    run, path = RunFolder(folder), Path(out).expanduser()
+    if path.is_file() and path.suffix.lower() != ".onnx":
+        raise InputError(
+            f"--out: {path} exists and is no .onnx file, so it is not overwritten. Give another name."
+        )
+    model = to_onnx(run.policy())
+    if not force and (objection := _objection(run)):
+        raise InputError(f"{run.name}: {objection} To export it anyway, add --force (in Python, force=True).")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        RunFolder(path.parent).write(path.name, model.SerializeToString())
     except OSError as error:
-        raise InputError(f"--out: {path} cannot be written ({error.strerror}). Give a file's name.") from None
+        raise InputError(f"--out: {path} cannot be written ({error.strerror}). Choose another.") from None
     return path
 
 
+def _objection(run: RunFolder) -> str | None:
+    summary, digest = run.summary(), hashlib.sha256(run.require(POLICY_FILE).read_bytes()).hexdigest()
+    if not summary["finished"]:
+        return "its policy has not been judged, as the run is unfinished. Finish it with `train --resume`."
+    if summary.get("policy_sha256", digest) != digest:
+        return f"its {POLICY_FILE} is not the one that was judged."
+    failed = [f"{entry['name']} ({entry['verdict']})" for entry in summary["verdicts"] if not entry["ok"]]
+    return f"its policy is not shown to keep to {', '.join(failed)}." if failed else None
+
+
 def to_onnx(policy: Policy) -> onnx.ModelProto:
-    """float32 [n, features] in; `policy.probs` out, and for Box actions also `mean` and `std`."""
+    """[n, features] in, at their own precision; `policy.probs` out, and for a Box also `mean` and `std`."""
     problem, head, tape = policy.problem, policy.head, Tape()
-    flat = Value(tape, INPUT, xp.float32).to(xp.float64)
+    precision = helper.np_dtype_to_tensor_dtype(problem.observations.dtype)
+    flat = Value(tape, INPUT, precision).to(xp.float64)
     logits = outputs = tape.include(_traced(policy), flat, xp.float32).to(xp.float64)
     gaussian = {}
     if isinstance(head, Gaussian):
@@ -50,7 +69,7 @@ def to_onnx(policy: Policy) -> onnx.ModelProto:
     else:
         probabilities = xp.apply("Softmax", logits)
     graph = tape.graph(
-        helper.make_tensor_value_info(INPUT, xp.float32, ["batch", problem.observations.size]),
+        helper.make_tensor_value_info(INPUT, precision, ["batch", problem.observations.size]),
         {"probabilities": (probabilities, ["batch", problem.cells.count])}
         | {name: (value, ["batch", problem.actions.size]) for name, value in gaussian.items()},
     )

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from rllib_ntk.runs.report.charts import COLOURS, INK, Chart, new_axes
-from rllib_ntk.runs.report.records import Group, Table
+from rllib_ntk.runs.report.records import Group
+from rllib_ntk.runs.tables import Table
 
 BINS = 80
 EPISODES_PER_BIN = 5  # at least, on average

@@ -1,14 +1,10 @@
 """Read run folders, and group the runs that differ only in their seed."""
 
-import csv
-import io
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.limits import limit_of
@@ -16,9 +12,7 @@ from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.reading import read_yaml
 from rllib_ntk.runs.folder import EXPERIMENT, SUMMARY, RunFolder
 from rllib_ntk.runs.ranking import SWEEP, SWEEP_FORMAT
-from rllib_ntk.runs.tables import EPISODES, UPDATES, from_text
-
-Table = dict[str, np.ndarray]
+from rllib_ntk.runs.tables import EPISODES, UPDATES, read_table
 
 
 def runs_in(path: Path) -> tuple[list[Path], dict[str, str]]:
@@ -51,8 +45,9 @@ class Record:
         self.summary, self.experiment = self.folder.summary(), self.folder.experiment()
         self.config = read_yaml(self.folder.require(EXPERIMENT))
         self.config_text = self.folder.require(EXPERIMENT).read_text(encoding="utf-8")
-        self.episodes = _read_table(self.folder.require(EPISODES), self.summary["episodes"])
-        self.updates = _read_table(self.folder.require(UPDATES), self.summary["updates"] + 1)
+        latest = self.folder.summary(latest=True)
+        self.episodes = read_table(self.folder.require(EPISODES), latest["episodes"])
+        self.updates = read_table(self.folder.require(UPDATES), latest["updates"] + 1)
 
     @property
     def policy_is_code(self) -> bool:
@@ -63,25 +58,6 @@ class Record:
         """Each budget's limit, by the name in the tables."""
         names = [column.removeprefix("cost/") for column in self.updates if column.startswith("cost/")]
         return {name: limit_of(budget) for name, budget in zip(names, self.experiment.budgets, strict=False)}
-
-
-def _read_table(path: Path, promised: int) -> Table:
-    """A run under way has more rows than its summary counts, and perhaps half of another."""
-    content = path.read_bytes()
-    try:
-        header, *rows = csv.reader(io.StringIO(content[: content.rfind(b"\n") + 1].decode(), newline=""))
-        if len(rows) < promised:
-            raise ValueError(f"summary.json counts {promised:,} rows, and it has {len(rows):,}")
-        return {
-            from_text(name): np.array([from_text(cell) for cell in cells], object)
-            if name == "outcome"
-            else np.array([float(cell or "nan") for cell in cells])
-            for name, *cells in zip(header, *rows, strict=True)
-        }
-    except (ValueError, csv.Error) as error:
-        raise InputError(
-            f"{path} is truncated or damaged ({error}). Copy the run folder again, whole."
-        ) from None
 
 
 @dataclass
