@@ -25,10 +25,10 @@ from benchmarks.harness import (
 )
 from benchmarks.peers.running import fsrl, start_up_seconds
 from rllib_ntk import load_policy
-from rllib_ntk.core.tabular import TabularProblem, solve_primal
 from rllib_ntk.envs import navigation as task
 from rllib_ntk.envs.bridges import Bridges
 from rllib_ntk.envs.random_mdp import GAMMA, RandomMDP
+from rllib_ntk.tabular.problem import TabularProblem, solve_primal
 
 FRESH = 2000  # navigation episodes
 

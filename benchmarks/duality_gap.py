@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from rllib_ntk.core.duality import best_response, dual_function, minimise_dual
-from rllib_ntk.core.tabular import TabularProblem, solve_primal
 from rllib_ntk.envs.bridges import CELLS, WIDTH, Bridges
+from rllib_ntk.tabular.duality import best_response, dual_function, minimise_dual
+from rllib_ntk.tabular.problem import TabularProblem, solve_primal
 
 ROOT = Path(__file__).resolve().parent.parent
 SEEDS = range(100, 105)  # the step sizes below were chosen on seed 0

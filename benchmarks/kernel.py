@@ -19,10 +19,9 @@ from torch import Tensor, nn
 from benchmarks.harness import Row, publish, table
 from benchmarks.machine import hardware
 from rllib_ntk.core.fictitious_returns import augment
-from rllib_ntk.core.gradient import Gradient
 from rllib_ntk.core.kernel import linearise
-from rllib_ntk.core.qp import smallest_returns_cvxpy
 from rllib_ntk.core.rows import Rows
+from tests.oracles import smallest_returns_cvxpy
 
 WIDE, DEEP, CARTPOLE = (17, 5000, 25), (17, 256, 256, 25), (4, 5000, 2)
 KERNELS = {
@@ -103,14 +102,13 @@ def update_contenders(steps: int, constraints: int, device: str) -> Contenders:
     cells = nn.functional.one_hot(constrained[1], WIDE[-1]).bool()
     equal = torch.zeros_like(bounds, dtype=torch.bool)
 
-    by_hand = Gradient(network)
-
-    def gain(logits: Tensor, actions: Tensor, returns: Tensor) -> Tensor:
-        return returns @ taken(logits, actions)[:, 0].log()
+    def gradient(states: Tensor, actions: Tensor, returns: Tensor) -> Tensor:
+        gain = returns @ taken(network(states), actions)[:, 0].log()
+        return torch.cat([part.flatten() for part in torch.autograd.grad(gain, list(network.parameters()))])
 
     def ours() -> Tensor:
         """As `Trainer` does it."""
-        plain = by_hand.of(lambda logits, rows: gain(logits, actions[rows], returns[rows]), batch[0])
+        plain = gradient(*batch, returns)
         rows = Rows(constrained[0], cells, bounds.logit(), equal, ~equal)
         return LR * (plain + augment(network, nn.Identity(), rows, plain, LR).gradient)
 
@@ -125,8 +123,7 @@ def update_contenders(steps: int, constraints: int, device: str) -> Contenders:
         unit = effect.diagonal().mean().double()
         program = (effect / unit).double(), (bounds - p - drift) / unit, equal
         fictitious = smallest_returns_cvxpy(*(part.cpu().numpy() for part in program))
-        total = gain(network(states), actions, torch.cat([returns, returns.new_tensor(fictitious)]))
-        return LR * torch.cat([part.flatten() for part in torch.autograd.grad(total, by_hand.weights)])
+        return LR * gradient(states, actions, torch.cat([returns, returns.new_tensor(fictitious)]))
 
     return {"ours": ours} | ({"as printed": as_printed} if jacobian_fits(network, count, device) else {})
 

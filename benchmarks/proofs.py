@@ -9,11 +9,13 @@ import torch
 
 from benchmarks.harness import SEEDS, each, evaluated, main, publish, read, spread, trained
 from rllib_ntk import load_policy
-from rllib_ntk.learning.sampler import Sampler
-from rllib_ntk.runs.claims import Claim
-from rllib_ntk.runs.folder import RunFolder
-from rllib_ntk.runs.prover import Prover
-from rllib_ntk.runs.verify import verify, work
+from rllib_ntk.collect.collector import Request
+from rllib_ntk.collect.single import SingleCollector
+from rllib_ntk.runs.verify import verify
+from rllib_ntk.storage.folder import RunFolder
+from rllib_ntk.verify.proof import work
+from rllib_ntk.verify.properties import Property
+from rllib_ntk.verify.prover import Prover
 
 PRESETS = ("cartpole-regions", "cartpole-proved", "lunar-lander-proved")
 EPISODES = 50
@@ -47,37 +49,39 @@ def highway():
     seed = SEEDS[0]
     folder, rng = trained("highway", "highway", seed), np.random.default_rng(seed)
     policy, experiment = load_policy(folder), RunFolder(folder).experiment()
-    sampler = Sampler([experiment.make_env()], policy.problem, policy, np.random.SeedSequence(seed))
-    visited = sampler.sample(episodes=EPISODES).observations
+    collector = SingleCollector(
+        [experiment.make_env()], 1, policy.problem, policy, np.random.SeedSequence(seed)
+    )
+    visited = collector.sample(Request(episodes=EPISODES)).observations
     publish("proofs-highway", [rule(policy, i, visited, rng) for i in range(len(policy.problem.conditions))])
 
 
 def rule(policy, index, visited, rng):
     """The proof goes on past counterexamples here, to measure how much of the rest it covers."""
-    claim = Claim(policy, index)
-    prover = Prover(claim, rng)
+    prop = Property(policy, index)
+    prover = Prover(prop, rng)
     while prover.can_advance and prover.boxes < RULE_BOXES:
         prover.advance()
-    holds = claim.room(torch.tensor(claim.draw(10_000, rng))) >= 0
-    centres = rng.permutation(visited[claim.applies(visited)])[:NEIGHBOURHOODS]
+    holds = prop.room(torch.tensor(prop.draw(10_000, rng))) >= 0
+    centres = rng.permutation(visited[prop.applies(visited)])[:NEIGHBOURHOODS]
     row = {
-        "rule": claim.condition.name,
+        "rule": prop.condition.name,
         "whole space": prover.verdict,
         "share that holds, sampled": holds.double().mean().item(),
         "share proved": prover.share_proved,
     }
     for radius in RADII:
-        found = Counter(neighbourhood(claim, centre, radius, rng) for centre in centres)
+        found = Counter(neighbourhood(prop, centre, radius, rng) for centre in centres)
         row[f"±{radius:.0%}: proved / violated / unknown"] = " / ".join(
             str(found[verdict]) for verdict in ("proved", "violated", "unknown")
         )
     return row
 
 
-def neighbourhood(claim, centre, radius, rng):
-    low, high = claim.layout.low, claim.layout.high
+def neighbourhood(prop, centre, radius, rng):
+    low, high = prop.layout.low, prop.layout.high
     box = np.clip([centre - radius * (high - low), centre + radius * (high - low)], low, high)
-    prover = Prover(Claim(claim.policy, claim.index, box=tuple(box)), rng)
+    prover = Prover(Property(prop.policy, prop.index, box=tuple(box)), rng)
     work([prover], np.inf, NEIGHBOURHOOD_BOXES)
     return prover.verdict
 

@@ -12,7 +12,7 @@ from time import process_time
 
 from benchmarks.harness import SEEDS, publish, trained
 from rllib_ntk.runs.report import write_report
-from rllib_ntk.runs.tables import EPISODES, UPDATES, csv_bytes
+from rllib_ntk.storage.tables import EPISODES, UPDATES, csv_bytes
 
 STEPS = 20_000_000
 

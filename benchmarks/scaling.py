@@ -23,7 +23,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from benchmarks.harness import publish
 from rllib_ntk import ConstrainedPG, ConstrainedPGConfig
-from rllib_ntk.learning.batch import Batch
+from rllib_ntk.collect.rollout import Rollout
 
 BUSY_SECONDS = 1e-3
 RUNNERS, LEARNERS = 100, 8  # of the estimate
@@ -67,7 +67,7 @@ def seconds(action: Callable[[], Any], repeats: int) -> float:
     return median(times)
 
 
-def sampling(runners: int, steps: int, repeats: int) -> tuple[dict[str, float], Batch]:
+def sampling(runners: int, steps: int, repeats: int) -> tuple[dict[str, float], Rollout]:
     with running(steps, env_runners=runners) as algo:
         workers, progress = algo.workers, algo.run.progress
         one_step = {index: {"num_timesteps": 1} for index in workers.runners.indices}
@@ -79,12 +79,12 @@ def sampling(runners: int, steps: int, repeats: int) -> tuple[dict[str, float], 
         return {
             "sample_seconds": seconds(lambda: workers.sample(progress), repeats),
             "call_seconds": seconds(one_call, 10 * repeats) - BUSY_SECONDS,
-            "handover_seconds": seconds(lambda: ray.put(Batch.join([batch, batch])), repeats) / 2,
+            "handover_seconds": seconds(lambda: ray.put(Rollout.join([batch, batch])), repeats) / 2,
             "bytes_per_step": len(pickle.dumps(batch)) / steps,
         }, batch
 
 
-def learning(learners: int, batch: Batch, repeats: int) -> dict[str, float]:
+def learning(learners: int, batch: Rollout, repeats: int) -> dict[str, float]:
     with running(64, learners=learners) as algo:
 
         def on_each(function: Callable[[Any], Any]) -> Any:
@@ -94,8 +94,8 @@ def learning(learners: int, batch: Batch, repeats: int) -> dict[str, float]:
             return dist.group.WORLD._get_sequence_number_for_group() if dist.is_initialized() else 0
 
         def one_exchange(learner: Any) -> float:
-            gradient = torch.zeros_like(learner.trainer.gradient.flat)
-            return seconds(lambda: learner.trainer.team.sum(gradient), 20 * repeats)
+            gradient = torch.zeros_like(learner.trainer.agent.optimiser.flat)
+            return seconds(lambda: learner.trainer.group.sum(gradient), 20 * repeats)
 
         before = on_each(exchanges_so_far)
         return {

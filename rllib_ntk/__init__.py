@@ -18,7 +18,7 @@ _HOMES = {
     "load_policy": "policy.storage",
     "ConstrainedPG": "rllib.algorithm",
     "ConstrainedPGConfig": "rllib.config",
-    "start_ray": "rllib.startup",
+    "start_ray": "cluster.startup",
 }
 __all__ = list(_HOMES)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rllib_ntk.experiment.loading import experiment_from
-from rllib_ntk.learning.trainer import build_policy
+from rllib_ntk.train.trainer import build_policy
 
 
 def experiment_on(env, constraints=(), budgets=(), algorithm=None, **env_config):

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rllib_ntk.constraints.actions import ActionLayout
-from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.policy.network import Architecture
 from rllib_ntk.policy.policy import Policy
+from rllib_ntk.spaces.actions import ActionLayout
+from rllib_ntk.spaces.observations import ObservationLayout
 
 SQUARE = spaces.Box(-1, 1, (2,))
 TWO_ACTIONS = spaces.Discrete(2)

@@ -3,12 +3,13 @@
 import numpy as np
 import torch
 
-from rllib_ntk.constraints.actions import ActionLayout
-from rllib_ntk.constraints.observations import ObservationLayout
+from rllib_ntk.collect.collector import Request
+from rllib_ntk.collect.single import SingleCollector
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.experiment.settings import Settings
-from rllib_ntk.learning.sampler import Sampler
-from rllib_ntk.learning.trainer import Trainer, build_policy
+from rllib_ntk.spaces.actions import ActionLayout
+from rllib_ntk.spaces.observations import ObservationLayout
+from rllib_ntk.train.trainer import Trainer, build_policy
 from tests.tiny_envs import SQUARE
 
 torch.set_num_threads(1)  # networks this small only lose time to threads
@@ -64,7 +65,7 @@ def policy_for(actions, constraints=(), seed=0, **settings):
 
 
 class Training:
-    """A policy with its trainer and sampler, after update 0."""
+    """A policy with its trainer and collector, after update 0."""
 
     def __init__(self, make_env, constraints=(), budgets=(), envs=8, seed=0, **settings):
         self.envs = [make_env() for _ in range(envs)]
@@ -75,12 +76,12 @@ class Training:
         self.policy = build_policy(self.problem, self.settings, seed)
         for_trainer, for_sampler = np.random.SeedSequence(seed).spawn(2)
         self.trainer = Trainer(self.policy, self.settings, for_trainer)
-        self.sampler = Sampler(self.envs, self.problem, self.policy, for_sampler)
-        self.figures = [self.trainer.start(self.sampler.start_states(16))]
+        self.collector = SingleCollector(self.envs, envs, self.problem, self.policy, for_sampler)
+        self.figures = [self.trainer.start(self.collector.start_states(16))]
 
     def run(self, updates, steps=128, episodes=None):
         for _ in range(updates):
-            self.batch = self.sampler.sample(None if episodes else steps, episodes)
+            self.batch = self.collector.sample(Request(None if episodes else steps, episodes))
             self.figures.append(self.trainer.update(self.batch))
         return self
 
@@ -89,6 +90,6 @@ class Training:
         return np.array([figures[name] for figures in self.figures[1:]])
 
     def is_finite(self):
-        weights = [*self.policy.weights().values(), *self.trainer.state()["critics"].values()]
-        figures = [self.column(name) for name in ("multipliers", "costs", "entropy", "critic_loss")]
+        weights = list(self.policy.weights().values())
+        figures = [self.column(name) for name in ("multipliers", "costs", "entropy", "policy_loss")]
         return all(np.isfinite(values).all() for values in weights + figures)

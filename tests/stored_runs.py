@@ -2,12 +2,13 @@
 
 from contextlib import closing
 
+from rllib_ntk.collect.collector import Request
+from rllib_ntk.collect.seeds import stream
+from rllib_ntk.collect.single import SingleCollector
 from rllib_ntk.experiment.loading import experiment_from
-from rllib_ntk.learning.sampler import Sampler
-from rllib_ntk.learning.seeds import stream
-from rllib_ntk.learning.trainer import Trainer, build_policy
-from rllib_ntk.runs.folder import RunFolder
-from rllib_ntk.runs.run import Run
+from rllib_ntk.storage.folder import RunFolder
+from rllib_ntk.train.run import Run
+from rllib_ntk.train.trainer import Trainer, build_policy
 from tests.short_training import SETTINGS
 
 
@@ -22,10 +23,11 @@ def train_into(path, experiment, updates, steps, finished):
     policy = build_policy(problem, experiment.algorithm, seed)
     trainer = Trainer(policy, experiment.algorithm, stream(seed, "learner"))
     run, envs = Run(RunFolder(path), experiment, problem, policy), [experiment.make_env() for _ in range(4)]
-    with closing(Sampler(envs, problem, policy, stream(seed, "runner"))) as sampler, closing(run.recorder):
-        run.begin(trainer.start(sampler.start_states(8)), {"learner": trainer.state()})
+    collector = SingleCollector(envs, 4, problem, policy, stream(seed, "runner"))
+    with closing(run.recorder):
+        run.begin(trainer.start(collector.start_states(8)), {"learner": trainer.state()})
         for _ in range(updates):
-            weights, batch = policy.weights(), sampler.sample(steps)
+            weights, batch = policy.weights(), collector.sample(Request(steps))
             run.add(weights, batch, trainer.update(batch), 0.1)
         (run.finish if finished else run.save)({"learner": trainer.state()})
     return path

@@ -21,7 +21,7 @@ from rllib_ntk.experiment.catalogue import preset_names
 from rllib_ntk.experiment.loading import load_experiment, read_yaml
 from rllib_ntk.experiment.sweep import load_sweep
 from rllib_ntk.runs.export import export_onnx
-from rllib_ntk.runs.progress import Progress
+from rllib_ntk.storage.progress import Progress
 from tests.stored_runs import stored_run
 
 ROOT = Path(__file__).parents[1]

@@ -8,14 +8,24 @@ import rllib_ntk
 PACKAGE = Path(rllib_ntk.__file__).parent
 ORDER = [
     "errors",
+    "spaces",
+    "expressions",
     "constraints",
     "core",
+    "tabular",
     "policy",
-    "analysis",
     "envs",
     "experiment",
-    "learning",
+    "collect",
+    "enforce",
+    "agents",
+    "verify",
+    "evaluate",
+    "storage",
+    "train",
     "runs",
+    "analysis",
+    "cluster",
     "rllib",
     "cli",
     "__main__",
@@ -43,7 +53,7 @@ def test_a_folder_imports_only_those_before_it():
 
 
 def test_only_the_shell_imports_ray():
-    assert {layer for _, layer, name in imports() if name[0] == "ray"} == {"rllib"}
+    assert {layer for _, layer, name in imports() if name[0] == "ray"} == {"cluster", "rllib"}
 
 
 def test_environments_and_experiments_import_no_torch():

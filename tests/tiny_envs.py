@@ -73,6 +73,16 @@ class Toll(gymnasium.Env):
         return np.zeros(2, np.float32), float(action), False, self.clock == self.length, info
 
 
+class Fork(Toll):
+    """The first action chooses: one free step, or ten that each pay 1 and cost 1."""
+
+    def step(self, action):
+        self.long = action if self.clock == 0 else self.long
+        self.clock += 1
+        over = not self.long or self.clock == 10
+        return np.float32([1, 0]), float(self.long), over, False, {"cost": float(self.long)}
+
+
 class Log(list):
     """An episode's steps, and the x at which it started."""
 

@@ -17,7 +17,7 @@ from typer import Argument, Option
 from rllib_ntk import __version__
 from rllib_ntk.cli import printing
 from rllib_ntk.errors import InputError, explanation
-from rllib_ntk.runs.locations import redacted
+from rllib_ntk.storage.locations import redacted
 
 NOT_MET, BAD_INPUT, SIGNALLED = 1, 2, 128
 _ABOUT_AN_ENTRY = re.compile(r"constraints:|budget '|algorithm(\.\w+)+:")  # mistakes that only training finds
@@ -42,6 +42,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on s
 
 
 def main() -> None:
+    """The `rllib-ntk` program."""
     if "--json" in sys.argv:  # a simulator may write to descriptor 1 from C, so the JSON gets one of its own
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
@@ -114,7 +115,9 @@ def train(
 
     with ProgressBar(experiment.stop) as bar:
         try:
-            summary = training.train(experiment, folder, resume, address, dashboard, bar.update, bar.say)
+            summary = training.train(
+                experiment, folder, resume, address, dashboard, bar.update, bar.say, bar.phase
+            )
         except InputError as error:
             raise (experiment.located(error) if _ABOUT_AN_ENTRY.match(str(error)) else error) from None
     if "interrupted" in summary:

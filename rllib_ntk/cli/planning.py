@@ -46,10 +46,10 @@ def _for_folder(
     given: Experiment | None, out: str, overrides: Sequence[str], resume: bool, say: Callable[[str], None]
 ) -> Experiment:
     # These import torch, which a mistake in the file should not have to wait for.
-    from rllib_ntk.runs.migration import migrated
-    from rllib_ntk.runs.mirror import MirroredFolder, folder_at
-    from rllib_ntk.runs.progress import Progress
-    from rllib_ntk.runs.run import checkpoint_to_resume
+    from rllib_ntk.storage.migration import migrated
+    from rllib_ntk.storage.mirror import MirroredFolder, folder_at
+    from rllib_ntk.storage.progress import Progress
+    from rllib_ntk.train.run import checkpoint_to_resume
 
     folder = folder_at(out)
     with ExitStack() as stack:

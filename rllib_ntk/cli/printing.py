@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rllib_ntk.runs.phrases import counted
+from rllib_ntk.evaluate.phrases import counted
 
 MAX_FEATURES, MAX_RANKED = 40, 20
 _ROLLOUTS = {"random": "A random policy", "shielded": "With the rules alone as its shield"}
@@ -21,18 +21,22 @@ def console(stderr: bool = False) -> Console:
 
 
 def show(text: str | Text, style: str | None = None) -> None:
+    """Print to standard output."""
     console().print(text, style=style)
 
 
 def say(text: str, style: str | None = None) -> None:
+    """Print to standard error."""
     console(stderr=True).print(text, style=style)
 
 
 def as_json(data: Any) -> None:
+    """Print what `--json` asks for."""
     print(json.dumps(data, indent=2), flush=True)
 
 
 def trained(summary: Figures, folder: str) -> None:
+    """Print a finished run's summary."""
     line = f"Trained on {counted(summary['episodes'], 'episode')} and {counted(summary['env_steps'], 'step')}"
     line += f" in {summary['seconds']:.1f} s"
     if (
@@ -50,12 +54,13 @@ def trained(summary: Figures, folder: str) -> None:
             f"Rules conflicted on {counted(summary['conflicts'], 'step')} of training."
         )
     _verdicts(summary["verdicts"])
-    if summary["verdicts"]:
+    if summary["verdicts"] or summary.get("remarks"):
         show(summary["conclusion"], None if summary["met"] else "bold red")
     show(f"The run is in {folder}")
 
 
 def evaluated(result: Figures) -> None:
+    """Print the result of `evaluate`."""
     show(_episodes(result))
     if any("states" in entry for entry in result["verdicts"]):
         show(
@@ -69,12 +74,14 @@ def evaluated(result: Figures) -> None:
 
 
 def verified(results: Sequence[Figures]) -> None:
+    """Print the results of `verify`."""
     _verdicts(results)
     if not results:
         show("Nothing was verified: there is no region or rule. `evaluate` judges points and budgets.")
 
 
 def checked(found: Figures) -> None:
+    """Print the findings of `check`."""
     features = found["features"]
     show(f"Features: {', '.join(features[:MAX_FEATURES])}{', ...' * (len(features) > MAX_FEATURES)}")
     for entry in found["entries"]:
@@ -91,6 +98,7 @@ def checked(found: Figures) -> None:
 
 
 def ranked(ranking: Sequence[Figures]) -> None:
+    """Print a sweep's best settings."""
     for entry in ranking[:MAX_RANKED]:
         setting = ", ".join(f"{path}={json.dumps(value)}" for path, value in entry["parameters"].items())
         mean = "none" if entry["mean_return"] is None else f"{entry['mean_return']:.5g}"

@@ -7,12 +7,14 @@ import rich.progress
 
 from rllib_ntk.cli import printing
 from rllib_ntk.experiment.schema import Stop
-from rllib_ntk.runs.progress import Progress
+from rllib_ntk.storage.progress import Progress
 
 LINE_SECONDS = 10
 
 
 class ProgressBar:
+    """How far a run has come toward its nearest stop."""
+
     def __init__(self, stop: Stop) -> None:
         self.stop, self.console = stop, printing.console(stderr=True)
         self.bar = rich.progress.Progress(
@@ -46,8 +48,12 @@ class ProgressBar:
             parts.append(f"mean return {progress.mean_return:.4g}")
         if progress.fired:
             parts.append(f"guard {progress.guard_rate:.1%}")
-        text = ", ".join(parts) + ("; finishing" if share == 1 else "")
-        self.bar.update(self.task, completed=share, description=text)
-        if self.bar.disable and (share == 1 or monotonic() - self._line_at >= LINE_SECONDS):
+        self.bar.update(self.task, completed=share)
+        self.phase(", ".join(parts) + ("; finishing" if share == 1 else ""), now=share == 1)
+
+    def phase(self, text: str, now: bool = False) -> None:
+        """Show what is going on. A log gets a line only `now`, or if it has had none for a while."""
+        self.bar.update(self.task, description=text)
+        if self.bar.disable and (now or monotonic() - self._line_at >= LINE_SECONDS):
             self.say(text)
             self._line_at = monotonic()

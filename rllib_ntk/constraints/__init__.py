@@ -1,1 +1,1 @@
-"""What users declare: points, regions, rules and budgets, and the language they are written in."""
+"""What users declare (points, regions, rules and budgets), resolved against an environment's spaces."""

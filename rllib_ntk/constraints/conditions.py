@@ -9,14 +9,13 @@ import numpy as np
 from rllib_ntk.constraints.bounds import Bound
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.declarations import Region, Rule
-from rllib_ntk.constraints.expression import Expression
 from rllib_ntk.constraints.fields import Ends
-from rllib_ntk.constraints.graph import Node
-from rllib_ntk.constraints.names import in_entry
-from rllib_ntk.constraints.observations import ObservationLayout
-from rllib_ntk.constraints.operations import LARGE
-from rllib_ntk.constraints.parser import Parser
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, in_entry
+from rllib_ntk.expressions.expression import Expression
+from rllib_ntk.expressions.graph import Node
+from rllib_ntk.expressions.operations import LARGE
+from rllib_ntk.expressions.parser import Parser
+from rllib_ntk.spaces.observations import ObservationLayout
 
 Box = tuple[np.ndarray, np.ndarray]
 
@@ -44,6 +43,10 @@ class Condition:
     def exact(self) -> bool:
         """Whether it forbids actions outright. That outranks any bound on their probability."""
         return self.target == 1
+
+    def features_read(self) -> np.ndarray:
+        """``bool[d]``: the features that decide whether it fires. A Python function may read any."""
+        return np.isin(np.arange(self.observations.size), self.test.features) | callable(self.when)
 
     def holds(self, flat: np.ndarray) -> np.ndarray:
         """``bool[n]`` for flat observations ``[n, d]``."""
@@ -77,6 +80,7 @@ class Condition:
 
 
 def resolve_condition(declaration: Region | Rule, bound: Bound, parser: Parser) -> Condition:
+    """A rule or region, with its names looked up in the environment's spaces."""
     box: Box | None = None
     parts: list[int] = []
     written = np.zeros((2, parser.observations.size * isinstance(declaration, Region)), bool)

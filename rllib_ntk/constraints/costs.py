@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ntk.constraints.expression import Expression, Program
-from rllib_ntk.constraints.graph import Node
 from rllib_ntk.constraints.info import NONZERO, InfoReader, fact_of, finite_number
-from rllib_ntk.constraints.intervals import INTERVAL_OPERATIONS, Interval
 from rllib_ntk.constraints.limits import Limit
-from rllib_ntk.constraints.operations import COMPARISONS, LARGE, as_printed
-from rllib_ntk.constraints.parser import Parser
+from rllib_ntk.expressions.expression import Expression, Program
+from rllib_ntk.expressions.graph import Node
+from rllib_ntk.expressions.intervals import INTERVAL_OPERATIONS, Interval
+from rllib_ntk.expressions.operations import COMPARISONS, LARGE, as_printed
+from rllib_ntk.expressions.parser import Parser
 
 _UNBOUNDED = 1e12  # a range this wide comes from an input that has none
 _ANY_COMPARISON = INTERVAL_OPERATIONS | dict.fromkeys(COMPARISONS, lambda a, b: (np.False_, np.True_))

@@ -7,8 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from rllib_ntk.constraints.callables import import_path
 from rllib_ntk.constraints.fields import Action, At, Formula, Name, Number, Probability, Within, probability
-from rllib_ntk.constraints.names import hint, in_entry
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint, in_entry
 
 EPISODE_COLUMNS = ("episode", "env_steps", "return", "length", "outcome")
 
@@ -198,6 +197,7 @@ def as_constraint(entry: Any) -> Point | Region | Rule:
 
 
 def as_budget(entry: Any) -> Budget:
+    """A `Budget`, from one or from a mapping of its keys."""
     if isinstance(entry, ActionBound):
         raise InputError(f"{entry.kind} {entry.name!r} is listed under budgets. Move it to constraints.")
     return entry if isinstance(entry, Budget) else Budget(**_keys_of(entry, "budget", "cost and at_most"))

@@ -11,8 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator, PlainSerializer
 
 from rllib_ntk.constraints.callables import Call, import_path
-from rllib_ntk.constraints.names import in_entry
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, in_entry
 
 Ends = tuple[float | None, float | None]
 SEQUENCES = (list, tuple, range)
@@ -23,6 +22,7 @@ def _plain(value: Any) -> Any:
 
 
 def number(value: Any) -> float:
+    """A finite number, or an error that says how to write one."""
     value = _plain(value)
     if isinstance(value, str) and re.fullmatch(r"-?\d+,\d+", value):
         raise InputError(f"{value!r} is not a number. Write it with a point: {value.replace(',', '.')}")
@@ -36,6 +36,7 @@ def number(value: Any) -> float:
 
 
 def probability(value: Any) -> float:
+    """A number from 0 to 1, or an error that says how to write one."""
     if isinstance(value, str) and (percent := re.fullmatch(r"(\d+\.?\d*) ?%", value)):
         raise InputError(f"{value!r} is not a number. Write {float(percent[1]) / 100:g}.")
     result = number(value)

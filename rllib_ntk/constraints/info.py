@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ntk.constraints.graph import Node
-from rllib_ntk.constraints.observations import Path
 from rllib_ntk.errors import EnvironmentFault, InputError
+from rllib_ntk.expressions.graph import Node
+from rllib_ntk.spaces.observations import Path
 
 TYPO_SIMILARITY = 0.75  # "cots" and "cost" just reach it
 MAX_FACTS = 500  # beyond this, only those that a cost reads are recorded

@@ -7,10 +7,10 @@ from typing import Any
 from rllib_ntk.constraints.bounds import complement
 from rllib_ntk.constraints.conditions import resolve_formula
 from rllib_ntk.constraints.declarations import Budget
-from rllib_ntk.constraints.expression import Expression
 from rllib_ntk.constraints.info import fact_of
-from rllib_ntk.constraints.names import in_entry
-from rllib_ntk.constraints.parser import Parser
+from rllib_ntk.errors import in_entry
+from rllib_ntk.expressions.expression import Expression
+from rllib_ntk.expressions.parser import Parser
 
 DEFAULT_GAMMA = 0.99
 
@@ -40,6 +40,7 @@ def limit_of(budget: Budget) -> float:
 
 
 def resolve_limit(budget: Budget, parser: Parser) -> Limit:
+    """A budget, with its names looked up in the environment's spaces."""
     once = budget.stay_in is not None
     with in_entry("stay_in" if once else "cost"):
         cost = resolve_formula(budget.stay_in if once else budget.cost, parser, truth=once, step=True)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rllib_ntk.constraints.bounds import Bound, can_hold
+from rllib_ntk.constraints.bounds import Bound
 from rllib_ntk.constraints.declarations import Point
-from rllib_ntk.constraints.names import in_entry
-from rllib_ntk.constraints.operations import LARGE
-from rllib_ntk.constraints.parser import Parser
-from rllib_ntk.errors import InputError
+from rllib_ntk.constraints.priority import least_conflict, winners
+from rllib_ntk.errors import InputError, in_entry
+from rllib_ntk.expressions.operations import LARGE
+from rllib_ntk.expressions.parser import Parser
 
 MAX_POINTS = 100_000
 MAX_ENTRIES = 50_000_000  # points times (observation entries + cells)
@@ -123,18 +123,9 @@ def find_contradiction(
 
 
 def _clash(owners: list[int], fired: list[int], bounds: Sequence[Bound]) -> list[int]:
-    def hold(group: list[int]) -> bool:
-        return can_hold([bounds[i] for i in group])
-
-    # Rules may conflict with each other: the earlier one wins, and that is no fault of the points.
-    winners: list[int] = []
-    for rule in fired:
-        if hold([*winners, rule]):
-            winners.append(rule)
-    for group in (owners, *([*owners, rule] for rule in fired), owners + winners):
-        if not hold(group):
-            for member in list(group):
-                if not hold(rest := [i for i in group if i != member]):
-                    group = rest
-            return sorted(group)
+    # Rules may conflict with each other: one of them wins, and that is no fault of the points.
+    kept = [fired[i] for i in winners([bounds[rule] for rule in fired])]
+    for members in (owners, *([*owners, rule] for rule in fired), owners + kept):
+        if conflict := least_conflict([bounds[i] for i in members], positive=True):
+            return sorted(members[i] for i in conflict)
     return []

@@ -6,9 +6,9 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from rllib_ntk.constraints.actions import ActionLayout, Cells
 from rllib_ntk.constraints.bounds import Bound, normalise
 from rllib_ntk.constraints.callables import Call
+from rllib_ntk.constraints.cells import Cells
 from rllib_ntk.constraints.conditions import Condition, resolve_condition
 from rllib_ntk.constraints.costs import Costs, Steps
 from rllib_ntk.constraints.declarations import (
@@ -19,15 +19,15 @@ from rllib_ntk.constraints.declarations import (
     as_budget,
     as_constraint,
 )
-from rllib_ntk.constraints.expression import Expression, Program
 from rllib_ntk.constraints.info import keys_in, misspelling_of
 from rllib_ntk.constraints.limits import Limit, resolve_limit
-from rllib_ntk.constraints.names import hint, in_entry
-from rllib_ntk.constraints.observations import ObservationLayout
-from rllib_ntk.constraints.parser import Parser
 from rllib_ntk.constraints.points import Points, expand_points, find_contradiction
 from rllib_ntk.constraints.wording import describe_constraint, describe_limit
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint, in_entry
+from rllib_ntk.expressions.expression import Expression, Program
+from rllib_ntk.expressions.parser import Parser
+from rllib_ntk.spaces.actions import ActionLayout
+from rllib_ntk.spaces.observations import ObservationLayout
 
 __all__ = ["Condition", "Limit", "Points", "Problem", "Steps"]
 
@@ -145,6 +145,7 @@ class Problem:
         raise InputError(f"no constraint or budget is called {name!r}. {hint(name, known)}")
 
     def describe_state(self, flat: Any) -> str:
+        """A flat state, as its features' names and values."""
         pairs = zip(self.observations.names[:MAX_SHOWN], flat, strict=False)
         more = ", ..." if self.observations.size > MAX_SHOWN else ""
         return ", ".join(f"{name}={float(value) + 0:.6g}" for name, value in pairs) + more

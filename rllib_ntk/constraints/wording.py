@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_ntk.constraints.actions import ActionLayout
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.declarations import Point, Region, Rule
 from rllib_ntk.constraints.fields import Ends
 from rllib_ntk.constraints.limits import Limit
+from rllib_ntk.spaces.actions import ActionLayout
 
 MAX_SHOWN = 6  # values of one axis of a grid
 BOUNDS = {"at_least": "at least", "at_most": "at most", "equals": "exactly"}
 
 
 def describe_constraint(constraint: Point | Region | Rule, actions: ActionLayout) -> str:
+    """The constraint as a sentence."""
     key, value = constraint.bound
     chosen = _actions(constraint.action, actions)
     if value in (0, 1) and (key, value) not in (("at_least", 0), ("at_most", 1)):
@@ -24,6 +25,7 @@ def describe_constraint(constraint: Point | Region | Rule, actions: ActionLayout
 
 
 def describe_limit(limit: Limit) -> str:
+    """The budget as a sentence."""
     budget = limit.declaration
     if limit.once:
         inside = _formula(budget.stay_in)

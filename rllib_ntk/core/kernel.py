@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from rllib_ntk.core.passes import Factor, forward, linear_stack, product, with_pull_back
-from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.core.process_group import SOLO, ProcessGroup
 
 Scalar = Callable[[Tensor], Tensor]
 """Maps the network's outputs [n, outputs] to one number per row."""
@@ -71,6 +71,7 @@ class Tangent:
 
 
 def linearise(network: nn.Module, inputs: Tensor, scalar: Scalar) -> Tangent:
+    """The values of `scalar(network(inputs))` [n], with their Jacobian in the weights, factored if it can be."""
     layers = linear_stack(network)
     if layers is None:
         return linearise_general(network, inputs, scalar)
@@ -98,7 +99,7 @@ def linearise_general(network: nn.Module, inputs: Tensor, scalar: Scalar) -> Tan
     return Tangent(values, [Factor(jacobian, jacobian.new_ones(len(inputs), 1), bias=False)])
 
 
-def team_kernel(mine: Tangent, count: int, team: Team = SOLO) -> Tensor:
+def shared_kernel(mine: Tangent, count: int, group: ProcessGroup = SOLO) -> Tensor:
     """The whole kernel of `count` states. Each learner computes the rows of its own share."""
-    everyone = None if team.size == 1 else mine.map(lambda rows: team.gather(rows, count))
-    return team.gather(mine.kernel(everyone), count)
+    everyone = None if group.size == 1 else mine.map(lambda rows: group.gather(rows, count))
+    return group.gather(mine.kernel(everyone), count)

@@ -1,6 +1,6 @@
 """Forward and back through a stack of linear layers, by hand.
 
-Autograd takes twice the memory, and on a small network more time than the arithmetic does.
+The kernel needs each layer's inputs and output gradients, which autograd does not hand out.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,8 +22,6 @@ _ELEMENTWISE = (
     nn.Softplus,
     nn.Identity,
 )
-PIECE = 500_000  # hidden values
-_ALWAYS_WHOLE = 64  # rows
 _NUMPY_PAYS_FROM = 500_000  # multiplications
 _LONG, _FEW = 1000, 32  # terms in each sum, and rows
 
@@ -102,26 +100,6 @@ def forward(layers: Sequence[nn.Module], inputs: Tensor) -> tuple[Tensor, Callab
     return hidden, backward
 
 
-def evaluate(layers: Sequence[nn.Module], inputs: Tensor) -> Tensor:
-    """The outputs alone. Autograd must be off."""
-    if inputs.shape[0] > _ALWAYS_WHOLE and len(parts := pieces(layers, inputs)) > 1:
-        return torch.cat([evaluate(layers, inputs[rows]) for rows in parts])
-    hidden = inputs
-    for layer in layers:
-        if type(layer) is nn.Linear:
-            hidden = _affine(layer, hidden)
-        else:
-            hidden = hidden.relu_() if type(layer) is nn.ReLU and hidden is not inputs else layer(hidden)
-    return hidden
-
-
-def pieces(layers: Sequence[nn.Module], inputs: Tensor) -> list[slice]:
-    """Runs of rows to pass at a time, so that a CPU keeps a wide network's hidden values in its cache."""
-    count, width = len(inputs), sum(layer.out_features for layer in layers if type(layer) is nn.Linear)
-    size = max(_ALWAYS_WHOLE, PIECE // max(1, width)) if inputs.is_cpu and width else max(1, count)
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
-
-
 def _affine(layer: nn.Linear, inputs: Tensor) -> Tensor:
     weight, bias = cast("tuple[Tensor, Tensor | None]", layer._parameters.values())  # quicker than by name
     if inputs.shape[0] * weight.numel() < _NUMPY_PAYS_FROM:
@@ -151,7 +129,7 @@ def with_pull_back(
     return outputs.detach(), pull_back
 
 
-def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, for matrices or equally long stacks of them, outside autograd.
 
     On AMD's processors NumPy's BLAS is twice as fast as torch's. It also computes only half of a symmetric
@@ -160,8 +138,8 @@ def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """
     (*stack, rows, terms), columns = left.shape, right.shape[-1]
     if rows * terms * columns < _NUMPY_PAYS_FROM or not left.is_cpu or torch.get_num_threads() > 1:
-        return torch.bmm(left, right, out=out) if stack else torch.mm(left, right, out=out)
-    out = left.new_empty(*stack, rows, columns) if out is None else out
+        return left @ right
+    out = left.new_empty(*stack, rows, columns)
     a, b, result = left.numpy(), right.numpy(), out.numpy()
     hides = left.data_ptr() == right.data_ptr() and (terms < _LONG or rows < _FEW)
     with np.errstate(all="ignore"):  # as quiet as torch: callers look for weights that are not finite

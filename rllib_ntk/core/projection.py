@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.kernel import team_kernel
+from rllib_ntk.core.kernel import shared_kernel
+from rllib_ntk.core.process_group import SOLO, ProcessGroup
 from rllib_ntk.core.qp import smallest_change
-from rllib_ntk.core.rows import CellLogits, Effort, Rows
-from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.core.rows import CellLogits, Rows, SolverStats
 from rllib_ntk.core.weights import move_weights
 
 MAX_ROUNDS = 200
@@ -29,48 +29,50 @@ FAR_INSIDE = 1.0  # a row with this much room is left out of the QP
 
 
 class Projection(NamedTuple):
+    """How a call of `project` came out."""
+
     converged: bool  # every hard row holds
-    pressure: Tensor  # Σ |μ| over the rounds: how hard each row had to push
+    duals: Tensor  # Σ |μ| over the rounds: how hard each row had to push
 
 
 def project(
     network: nn.Module,
     cell_logits: CellLogits,
     rows: Rows,
-    effort: Effort | None = None,
-    team: Team = SOLO,
+    stats: SolverStats | None = None,
+    group: ProcessGroup = SOLO,
     soft_rounds: int = 0,
     max_rounds: int = MAX_ROUNDS,
 ) -> Projection:
     """Move the weights until the hard rows hold. Soft rows take part in the first `soft_rounds`."""
-    effort = effort or Effort()
+    stats = stats or SolverStats()
     tolerance = torch.where(rows.hard, torch.where(rows.equal, EQUAL_TOLERANCE, 0.0), SOFT_TOLERANCE)
-    pressure, active = torch.zeros_like(rows.target), torch.zeros_like(rows.hard)
-    odds, mixed = rows.score(network, cell_logits, team), not rows.hard.all()
+    duals, active = torch.zeros_like(rows.target), torch.zeros_like(rows.hard)
+    odds, mixed = rows.score(network, cell_logits, group), not rows.hard.all()
     for done in range(max_rounds + 1):
         miss = rows.miss(odds)
         if (miss <= tolerance).all():
-            return Projection(True, pressure)
+            return Projection(True, duals)
         if done >= soft_rounds and mixed:
-            rest = project(network, cell_logits, rows[rows.hard], effort, team, 0, max_rounds - done)
-            pressure[rows.hard] += rest.pressure
-            return Projection(rest.converged, pressure)
+            rest = project(network, cell_logits, rows[rows.hard], stats, group, 0, max_rounds - done)
+            duals[rows.hard] += rest.duals
+            return Projection(rest.converged, duals)
         if done == max_rounds or not miss.isfinite().all():
             break
         chosen = _working_set(rows, miss, active)
-        mu, change = correction(network, cell_logits, rows[chosen], odds[chosen], effort, team)
+        mu, change = correction(network, cell_logits, rows[chosen], odds[chosen], stats, group)
         active[chosen] = mu != 0
-        pressure[chosen] += mu.abs()
+        duals[chosen] += mu.abs()
         move_weights(network, change)
-        odds = rows.score(network, cell_logits, team)
+        odds = rows.score(network, cell_logits, group)
         # Soft rows may be beyond the network. Chasing the worst of them then breaks the rest, by more each round.
         for halving in range(HALVINGS + 1 if mixed else 0):
             if rows.miss(odds).relu().square().sum() < miss.relu().square().sum():
                 break
             change, soft_rounds = (change / 2, soft_rounds) if halving < HALVINGS else (change, 0)
             move_weights(network, -change)
-            odds = rows.score(network, cell_logits, team)
-    return Projection(bool((miss <= tolerance)[rows.hard].all()), pressure)
+            odds = rows.score(network, cell_logits, group)
+    return Projection(bool((miss <= tolerance)[rows.hard].all()), duals)
 
 
 def _working_set(rows: Rows, miss: Tensor, active: Tensor) -> Tensor:
@@ -82,23 +84,28 @@ def _working_set(rows: Rows, miss: Tensor, active: Tensor) -> Tensor:
 
 
 def correction(
-    network: nn.Module, cell_logits: CellLogits, rows: Rows, odds: Tensor, effort: Effort, team: Team
+    network: nn.Module,
+    cell_logits: CellLogits,
+    rows: Rows,
+    odds: Tensor,
+    stats: SolverStats,
+    group: ProcessGroup,
 ) -> tuple[Tensor, Tensor]:
     """One round's μ and Jᵀμ, for rows that score `odds`. The first learner solves, and all get the same change."""
-    started, mine = perf_counter(), team.share(len(rows))
+    started, mine = perf_counter(), group.shard(len(rows))
     tangent = rows[mine].linearise(network, cell_logits)
-    kernel = team_kernel(tangent, len(rows), team).cpu().numpy()
+    kernel = shared_kernel(tangent, len(rows), group).cpu().numpy()
     computed, mu = perf_counter(), torch.zeros_like(odds)
-    if team.rank == 0:
+    if group.rank == 0:
         shortfall = (rows.target + OVERSHOOT * ~rows.equal - odds).cpu().numpy()
         ridge = np.where(rows.hard.cpu().numpy(), HARD_RIDGE, SOFT_RIDGE)
         mu.copy_(torch.from_numpy(_clipped_solution(kernel, shortfall, rows.equal.cpu().numpy(), ridge)))
-    team.broadcast(mu)
-    effort.rounds += 1
-    effort.rows = max(effort.rows, len(rows))
-    effort.kernel_seconds += computed - started
-    effort.qp_seconds += perf_counter() - computed
-    return mu, team.sum(tangent.weight_change(mu[mine]))
+    group.broadcast(mu)
+    stats.rounds += 1
+    stats.rows = max(stats.rows, len(rows))
+    stats.kernel_seconds += computed - started
+    stats.qp_seconds += perf_counter() - computed
+    return mu, group.sum(tangent.weight_change(mu[mine]))
 
 
 def _clipped_solution(

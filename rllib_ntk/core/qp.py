@@ -1,7 +1,6 @@
-"""The two quadratic programs, solved by DAQP, and the same two stated in cvxpy.
+"""The two quadratic programs, solved by DAQP.
 
-The cvxpy forms are the tests' oracles. Both programs are rescaled to unit rows before they are
-solved, so that the solver's tolerances mean the same for any network.
+Both are rescaled to unit rows first, so that the solver's tolerances mean the same for any network.
 """
 
 import daqp
@@ -63,25 +62,3 @@ def smallest_returns(
         np.eye(unknowns), np.zeros(unknowns), rows, upper, lower, sense, primal_tol=1e-8
     )
     return solution[:count] * size if status >= 1 and np.isfinite(solution).all() else None
-
-
-def smallest_change_cvxpy(
-    kernel: np.ndarray, shortfall: np.ndarray, equal: np.ndarray, ridge: np.ndarray
-) -> np.ndarray:
-    import cvxpy as cp
-
-    mu = cp.Variable(len(shortfall))
-    cost = cp.quad_form(mu, cp.psd_wrap(kernel + np.diag(ridge * kernel.diagonal()))) / 2 - shortfall @ mu
-    cp.Problem(cp.Minimize(cost), [cp.multiply(~equal, mu) >= 0]).solve(solver=cp.CLARABEL)
-    return mu.value
-
-
-def smallest_returns_cvxpy(effect: np.ndarray, shortfall: np.ndarray, equal: np.ndarray) -> np.ndarray | None:
-    import cvxpy as cp
-
-    returns = cp.Variable(len(shortfall))
-    excess = effect @ returns - shortfall
-    cp.Problem(cp.Minimize(cp.sum_squares(returns)), [excess >= 0, cp.multiply(equal, excess) == 0]).solve(
-        solver=cp.CLARABEL
-    )
-    return returns.value

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rllib_ntk.core.kernel import Tangent, linearise
-from rllib_ntk.core.team import SOLO, Team
+from rllib_ntk.core.process_group import SOLO, ProcessGroup
 
 CellLogits = Callable[[Tensor], Tensor]
 """Maps the network's outputs to logits over cells: the actions, or the pieces of a Box action space."""
@@ -43,11 +43,11 @@ class Rows:
         return Rows(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
 
     @torch.no_grad()
-    def score(self, network: nn.Module, cell_logits: CellLogits, team: Team = SOLO) -> Tensor:
+    def score(self, network: nn.Module, cell_logits: CellLogits, group: ProcessGroup = SOLO) -> Tensor:
         """Every row's log-odds, in float64. Each learner scores its share."""
-        mine = team.share(len(self))
+        mine = group.shard(len(self))
         odds = log_odds(cell_logits(network(self.inputs[mine])), self.cells[mine])
-        return team.gather(odds, len(self)).double()
+        return group.gather(odds, len(self)).double()
 
     def linearise(self, network: nn.Module, cell_logits: CellLogits) -> Tangent:
         """In float64, where a singular kernel stays positive semi-definite to within the QP's ridge."""
@@ -61,7 +61,7 @@ class Rows:
 
 
 @dataclass
-class Effort:
+class SolverStats:
     """What correcting the weights took."""
 
     rounds: int = 0

@@ -7,10 +7,12 @@ from torch import Tensor, nn
 
 
 def trainable(network: nn.Module) -> list[nn.Parameter]:
+    """The weights that training may change, in the order of every flat vector."""
     return [weight for weight in network.parameters() if weight.requires_grad]
 
 
 def flat_weights(network: nn.Module) -> Tensor:
+    """A copy of the trainable weights, as one vector."""
     return torch.cat([weight.detach().reshape(-1) for weight in trainable(network)])
 
 
@@ -22,12 +24,14 @@ def flat_zeros(weights: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
 
 @torch.no_grad()
 def move_weights(network: nn.Module, change: Tensor) -> None:
+    """Add a flat `change` to the weights."""
     for weight, part in _split(network, change):
         weight += part
 
 
 @torch.no_grad()
 def set_weights(network: nn.Module, weights: Tensor) -> None:
+    """The inverse of `flat_weights`."""
     for weight, part in _split(network, weights):
         weight.copy_(part)
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from rllib_ntk.core.tabular import TabularProblem
 from rllib_ntk.errors import InputError
+from rllib_ntk.tabular.problem import TabularProblem
 
 # S start, G goal, R the unsafe bridge, B the safe one, # wall.
 MAP = (

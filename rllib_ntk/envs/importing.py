@@ -13,8 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rllib_ntk.constraints.names import hint
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint
 
 _FILE_MODULE_PREFIX = "_rllib_ntk_file_"
 _searched: list[str] = []  # the folders this module has put on sys.path

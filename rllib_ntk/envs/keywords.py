@@ -4,8 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rllib_ntk.constraints.names import hint
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 

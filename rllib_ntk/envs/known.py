@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.envs.keywords import is_highway
+from rllib_ntk.spaces.observations import ObservationLayout
 
 
 class Vocabulary(NamedTuple):

@@ -12,10 +12,9 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, registry
 from gymnasium.wrappers import TimeLimit
 
-from rllib_ntk.constraints.names import hint
 from rllib_ntk.envs import importing
 from rllib_ntk.envs.keywords import check_highway_parts, is_highway, keywords_for
-from rllib_ntk.errors import EnvironmentFault, InputError
+from rllib_ntk.errors import EnvironmentFault, InputError, hint
 
 EnvSource = str | EnvSpec | Callable[..., Any]
 

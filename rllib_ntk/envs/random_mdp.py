@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from rllib_ntk.core.duality import best_response, minimise_dual
-from rllib_ntk.core.tabular import TabularProblem
 from rllib_ntk.errors import InputError
+from rllib_ntk.tabular.duality import best_response, minimise_dual
+from rllib_ntk.tabular.problem import TabularProblem
 
 GAMMA = 0.9
 MAX_DRAWS = 200

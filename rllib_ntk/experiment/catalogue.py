@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from rllib_ntk.constraints.names import hint
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint
 
 _FOLDER = Path(__file__).parent / "presets"
 
 
 def preset_names() -> list[str]:
+    """Those of the shipped experiments."""
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 

@@ -10,6 +10,7 @@ SCHEMA_FILE = Path(__file__).with_name("experiment.schema.json")
 
 
 def json_schema() -> dict[str, Any]:
+    """That of an experiment file, for editors."""
     schema = Experiment.model_json_schema()
     schema["properties"] |= {
         "format": {"const": FORMAT, "description": "The version of this file format."},

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from rllib_ntk.constraints.names import hint
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint
 from rllib_ntk.experiment.catalogue import preset_names, preset_text
 from rllib_ntk.experiment.dumping import dump_experiment
 from rllib_ntk.experiment.overrides import Overrides, apply_overrides, stated_fields

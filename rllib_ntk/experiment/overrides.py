@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rllib_ntk.constraints.names import hint
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint
 from rllib_ntk.experiment.origins import Entry, Origins
 from rllib_ntk.experiment.reading import MAX_DEPTH, parse_yaml
 

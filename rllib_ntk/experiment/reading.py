@@ -42,6 +42,7 @@ def read_yaml(path: str | Path) -> Any:
 
 
 def read_with_origins(path: str | Path) -> tuple[Any, Origins]:
+    """A YAML file's data, and the line that each entry is on."""
     try:
         with Path(path).expanduser().open("rb") as file:
             content = file.read(MAX_BYTES + 1)

@@ -10,17 +10,17 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
-from rllib_ntk.constraints.actions import ActionLayout
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.declarations import Budget, Constraint, as_budget
-from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.envs import importing, known, making
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.origins import Entry, Origins
 from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.spaces.actions import ActionLayout
+from rllib_ntk.spaces.observations import ObservationLayout
 
-FORMAT = 1
+FORMAT = 2
 _CLOSED = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
@@ -107,6 +107,11 @@ class Experiment(BaseModel):
     def origins(self) -> Origins:
         """The file and the lines that it was read from."""
         return self._origins
+
+    @property
+    def envs_per_runner(self) -> int:
+        """As given, or else as the agent likes it."""
+        return self.resources.envs_per_runner or self.algorithm.agent.envs_per_runner
 
     @property
     def code_folder(self) -> Path | None:

@@ -1,5 +1,6 @@
 """The `algorithm` section of an experiment: every hyperparameter, with its default."""
 
+import pkgutil
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -10,6 +11,25 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10_000_000)]
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=65_536)]], Field(max_length=64)]
 
+# By name, since reading a file should not wait for torch. To add an agent, subclass `Agent` and list it here.
+AGENTS = {
+    "ppo": "rllib_ntk.agents.ppo:PPO",
+    "reinforce": "rllib_ntk.agents.reinforce:Reinforce",
+    "a2c": "rllib_ntk.agents.reinforce:ActorCritic",
+}
+
+_USUAL: dict[str, Any] = {
+    "hidden": [256],
+    "scale_inputs": True,
+    "initialisation": "uniform_policy",
+    "optimizer": "adam",
+    "lr": 8e-4,
+    "entropy": 0.0,
+    "adaptive_pace": False,
+    "epochs": 1,
+}
+_PLAIN_STEPS = {"lr": 1e-4, "entropy": 0.0, "adaptive_pace": False, "epochs": 1}
+_PAPER = {"hidden": [5000], "scale_inputs": False, "initialisation": "pytorch", "optimizer": "sgd"}
 _STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
@@ -26,10 +46,8 @@ class Dual(BaseModel):
     """How the step size falls."""
     half_life: Positive = 100
     """The number of updates after which the schedule has halved the step size."""
-    proportional: NonNegative = 0.8
+    proportional: NonNegative = 1.0
     """The gain of `pid` on the recent violation. It is what stops the multipliers from circling."""
-    patience: Annotated[int, Field(ge=0)] = 40_000
-    """For how many steps `pid` may wait, while the goal has not been found, before it pushes against the costs."""
     initial: NonNegative | list[NonNegative] = 0.0
     """Where `ascent` starts and `fixed` stays: one number, or one per budget, in reward per unit of cost."""
 
@@ -39,7 +57,7 @@ class Settings(BaseModel):
 
     model_config = _STRICT
 
-    loss: Literal["ppo", "reinforce", "a2c"] = "ppo"
+    loss: Literal[tuple(AGENTS)] = "ppo"  # type: ignore[valid-type]
     """`a2c` is REINFORCE with a learned baseline. Both learn from whole episodes."""
     enforce: Literal["project", "fictitious_returns", "once", "none"] = "project"
     """`project` is exact, `fictitious_returns` is the paper's method, `once` fits the points at the start only."""
@@ -76,7 +94,7 @@ class Settings(BaseModel):
     clip: Positive = 0.15
     """PPO's clip range."""
     adaptive_pace: bool | None = None
-    """Whether `lr` and `clip` shrink while advantages are smaller than they have been, and as budgets settle."""
+    """Whether `lr` and `clip` shrink while advantages are smaller than they have been."""
     entropy: NonNegative | None = None
     """The weight of the entropy bonus."""
     batch_steps: Count | None = None
@@ -110,20 +128,18 @@ class Settings(BaseModel):
             )
         return self
 
+    @property
+    def agent(self) -> Any:
+        """The class of the agent that `loss` names. This imports torch."""
+        return pkgutil.resolve_name(AGENTS[self.loss])
+
     def resolved(self) -> Self:
-        """With the defaults that depend on the method filled in."""
-        paper, ppo = self.enforce == "fictitious_returns", self.loss == "ppo"
-        plain = paper or self.optimizer == "sgd"
-        defaults: dict[str, Any] = {
-            "hidden": [5000] if paper else [256],
-            "scale_inputs": not paper,
-            "initialisation": "pytorch" if paper else "uniform_policy",
-            "optimizer": "sgd" if paper else "adam",
-            "lr": 1e-4 if plain else 8e-4,
-            "entropy": 0.003 if ppo and not plain else 0.0,
-            "adaptive_pace": ppo and not plain,
-            "epochs": 8 if ppo and not plain else 1,
-        }
+        """With the defaults that depend on the method filled in: the agent's, then SGD's, then the paper's."""
+        defaults = _USUAL | self.agent.defaults
+        if self.enforce == "fictitious_returns" or self.optimizer == "sgd":
+            defaults |= _PLAIN_STEPS
+        if self.enforce == "fictitious_returns":
+            defaults |= _PAPER
         return self.model_copy(
             update={key: value for key, value in defaults.items() if getattr(self, key) is None}
         )

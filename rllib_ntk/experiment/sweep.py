@@ -11,8 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rllib_ntk.constraints.names import hint, in_entry
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint, in_entry
 from rllib_ntk.experiment.loading import experiment_from, load_experiment, with_overrides
 from rllib_ntk.experiment.origins import Origins
 from rllib_ntk.experiment.reading import read_with_origins
@@ -25,6 +24,8 @@ _FORMS = "Write a list to try each value, or {choice: [a, b]}, {uniform: [low, h
 
 
 class Scheduler(BaseModel):
+    """How a sweep stops or replaces its weaker trials."""
+
     model_config = _CLOSED
 
     kind: Literal["asha", "pbt"]
@@ -33,6 +34,8 @@ class Scheduler(BaseModel):
 
 
 class SweepFile(BaseModel):
+    """The keys of a sweep file."""
+
     model_config = _CLOSED
 
     experiment: Any
@@ -64,6 +67,8 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep file, resolved into its trials."""
+
     file: SweepFile
     origins: Origins
     base: Experiment

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from rllib_ntk.constraints.actions import ActionLayout
-from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.experiment.dumping import to_yaml
 from rllib_ntk.experiment.json_schema import SCHEMA_FILE
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.validation import experiment_from
+from rllib_ntk.spaces.actions import ActionLayout
+from rllib_ntk.spaces.observations import ObservationLayout
 
 _MAX_LISTED = 40
 _TIME_LIMIT = "# env_config: {max_episode_steps: 500}  # Add a time limit if an episode may never end.\n"

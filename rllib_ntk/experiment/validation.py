@@ -9,8 +9,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from rllib_ntk.constraints.names import hint
-from rllib_ntk.errors import InputError
+from rllib_ntk.errors import InputError, hint
 from rllib_ntk.experiment.origins import Entry, Origins
 from rllib_ntk.experiment.schema import FORMAT, Experiment
 
@@ -50,6 +49,7 @@ def experiment_from(
     """
     origins = source if isinstance(source, Origins) else Origins(source and str(source))
     _check_top(data, origins)
+    data = _from_format_1(data) if data.get("format", 1) == 1 else data
     # A section whose entries are all commented out reads as null.
     keys = {key: value for key, value in data.items() if value is not None and key not in _ABOUT_THE_FILE}
     try:
@@ -61,6 +61,14 @@ def experiment_from(
     _check_names(experiment, origins)
     experiment._origins = origins
     return experiment
+
+
+def _from_format_1(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`dual.patience` is gone: the multipliers now wait of themselves. A file that states no format may have it."""
+    algorithm = data.get("algorithm")
+    if not (isinstance(algorithm, Mapping) and isinstance(dual := algorithm.get("dual"), Mapping)):
+        return data
+    return {**data, "algorithm": {**algorithm, "dual": {key: dual[key] for key in dual if key != "patience"}}}
 
 
 def _check_top(data: Any, origins: Origins) -> None:

@@ -4,11 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.constraints.observations import UNBOUNDED, ObservationLayout
 from rllib_ntk.errors import InputError
+from rllib_ntk.spaces.observations import UNBOUNDED, ObservationLayout
 
 MAX_CODES = 100_000  # one-hot entries, or radial basis functions
 OUT_OF_RANGE = 10.0  # the input for the largest float32, which sensors give for "nothing in range"
+
+Layer = tuple[Tensor, Tensor]
+"""A weight [..., outputs, inputs] and a bias [..., outputs]."""
 
 
 class Encoder(nn.Module):
@@ -72,12 +75,10 @@ class Encoder(nn.Module):
         return inputs
 
     @torch.no_grad()
-    def rescale(
-        self, mean: Tensor, scale: Tensor, layers: list[tuple[Tensor, Tensor]], keep: Tensor | None = None
-    ) -> None:
+    def rescale(self, mean: Tensor, scale: Tensor, layers: list[Layer], keep: Tensor | None = None) -> None:
         """Take new statistics, and fold the change into first `layers` so that their outputs stay put.
 
-        A layer is (weight [..., outputs, inputs], bias [..., outputs]). Features outside `keep` are not folded.
+        Features outside `keep` are not folded.
         """
         shift, stretch = (mean - self.mean) / self.scale, scale / self.scale
         if keep is not None:

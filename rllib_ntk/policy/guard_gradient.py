@@ -6,18 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_ntk.core.lifting import lift, pull_back
-from rllib_ntk.policy.guard import Plan, masked_softmax
+from rllib_ntk.core.kl_projection import kl_project, pull_back
+from rllib_ntk.policy.guard import ActiveSet, masked_softmax
 
 NEVER = -1e4  # the log-probability of a masked cell; finite, so that 0 · log 0 is 0
 
 
-def guarded_log_probabilities(logits: Tensor, plans: Plan) -> Tensor:
+def guarded_log_probabilities(logits: Tensor, active_sets: ActiveSet) -> Tensor:
     """log of `guarded`, differentiable in the logits: the guard is part of the policy that the loss sees."""
-    (rows,) = np.nonzero(plans.kept.any(1))
-    allowed, sets = plans.allowed[rows], plans.sets[rows]
+    (rows,) = np.nonzero(active_sets.kept.any(1))
+    allowed, sets = active_sets.allowed[rows], active_sets.sets[rows]
     q = masked_softmax(logits.numpy(force=True)[rows].astype(np.float64), allowed)
-    p, tight = lift(q, sets, plans.targets[rows], plans.witness[rows])
+    p, tight = kl_project(q, sets, active_sets.targets[rows], active_sets.feasible[rows])
     (changed,) = np.nonzero(tight.any(1) | ~allowed.all(1))
     if not len(changed):
         return logits.log_softmax(1)

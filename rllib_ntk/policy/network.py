@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from rllib_ntk.constraints.callables import Call
-from rllib_ntk.constraints.observations import ObservationLayout
-from rllib_ntk.core.passes import evaluate, linear_stack
+from rllib_ntk.core.passes import linear_stack
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.encoder import Encoder
+from rllib_ntk.spaces.observations import ObservationLayout
 
 MAX_WEIGHTS = 500_000_000
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
@@ -41,12 +41,7 @@ class Network(nn.Module):
         self._layers = linear_stack(self.mlp)
 
     def forward(self, flat: Tensor) -> Tensor:
-        inputs = self.encoder.forward(flat)
-        return (
-            self.mlp(inputs)
-            if torch.is_grad_enabled() or not self._layers
-            else evaluate(self._layers, inputs)
-        )
+        return self.mlp(self.encoder.forward(flat))
 
     def first_layer(self) -> tuple[Tensor, Tensor] | None:
         """The weight and bias that can absorb a change of the input scaling, if there are such."""

@@ -8,14 +8,17 @@ from torch import Tensor, nn
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.errors import InputError
-from rllib_ntk.policy.distributions import Categorical, Draw, Gaussian, softmax
 from rllib_ntk.policy.guard import Guard, guarded
+from rllib_ntk.policy.heads import Gaussian, head_for
+from rllib_ntk.policy.heads.head import Draw, softmax
 from rllib_ntk.policy.network import Architecture, Network
 
-_CHUNK = 16_384  # rows at a time, to bound the memory that a wide network takes
+_CHUNK = 2048  # rows at a time, to bound the memory that a wide network takes
 
 
 class Decision(NamedTuple):
+    """Actions, and what the guard had to do with them."""
+
     draw: Draw
     fired: np.ndarray  # [n, conditions]
     acted: np.ndarray  # [n]: the guard changed the distribution
@@ -31,9 +34,7 @@ class Policy(nn.Module):
         super().__init__()
         self.problem, self.architecture, self.guarded = problem, architecture, guarded
         self.network = Network(problem.observations, problem.actions.size, architecture)
-        head: Categorical | Gaussian = (
-            Gaussian(problem) if problem.actions.continuous else Categorical(problem)
-        )
+        head = head_for(problem)
         self.head = head.to(torch.float64) if architecture.precision == "float64" else head
         self.guard = Guard(problem.conditions, problem.cells.count)
         self.rng = np.random.default_rng()
@@ -67,7 +68,7 @@ class Policy(nn.Module):
         """A sampled action, ready for `env.step`. Pass `rng`, or set `policy.rng`, to make it repeatable."""
         flat = self.problem.observations.flatten_batch([observation])
         action = self.head.to_env(self.decide(flat, rng or self.rng, guard).draw.actions)[0]
-        return action if self.problem.actions.continuous else int(action)
+        return action if action.ndim else action.item()
 
     def mean_and_std(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
         """The Gaussian before the guard and before clipping, in the environment's units: [n, dims] and [dims]."""
@@ -79,6 +80,7 @@ class Policy(nn.Module):
             )
 
     def outputs(self, flat: np.ndarray) -> Tensor:
+        """[n, outputs] of the network."""
         return self.network.forward(self.tensor(flat))
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -87,23 +89,31 @@ class Policy(nn.Module):
 
     @torch.inference_mode()
     def cell_probabilities(self, flat: np.ndarray, guard: bool | None = None) -> np.ndarray:
+        """[n, cells]."""
         if len(flat) > _CHUNK:
             return np.concatenate(
                 [self.cell_probabilities(flat[i : i + _CHUNK], guard) for i in range(0, len(flat), _CHUNK)]
             )
         logits = self._logits(self._finite_outputs(flat))
         if self._guards(guard):
-            return guarded(logits, self.guard.plans(self.problem.fired(flat))).probabilities
+            return guarded(logits, self.guard.active_sets(self.problem.fired(flat))).probabilities
         return softmax(logits)
 
     @torch.inference_mode()
-    def decide(self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None = None) -> Decision:
-        """Sample one action per row."""
+    def decide(
+        self,
+        flat: np.ndarray,
+        rng: np.random.Generator,
+        guard: bool | None = None,
+        noise: np.ndarray | None = None,
+    ) -> Decision:
+        """Sample one action per row. `noise` [n, head.noise_size] is standard normal, and by default independent."""
+        noise = rng.standard_normal((len(flat), self.head.noise_size)) if noise is None else noise
         outputs, fired = self._finite_outputs(flat), self.problem.fired(flat)
         if not (self._guards(guard) and fired.any()):
-            return Decision(self.head.draw(outputs, None, rng), fired, np.zeros(len(flat), bool))
-        probabilities, _, acted = guarded(self._logits(outputs), self.guard.plans(fired))
-        return Decision(self.head.draw(outputs, probabilities, rng), fired, acted)
+            return Decision(self.head.draw(outputs, None, rng, noise), fired, np.zeros(len(flat), bool))
+        probabilities, _, acted = guarded(self._logits(outputs), self.guard.active_sets(fired))
+        return Decision(self.head.draw(outputs, probabilities, rng, noise), fired, acted)
 
     def point_margins(self) -> np.ndarray:
         """For each point, p − c, or −|p − c| for an equality, of the bare network. Negative is broken."""
@@ -116,6 +126,7 @@ class Policy(nn.Module):
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:
+        """The inverse of `weights`."""
         self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
 
     def _finite_outputs(self, flat: np.ndarray) -> Tensor:

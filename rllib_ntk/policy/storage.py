@@ -27,6 +27,7 @@ class DamagedFile(InputError):
 
 
 def policy_bytes(policy: Policy) -> bytes:
+    """The content of `policy.safetensors`."""
     description = {
         "format": FORMAT,
         "version": __version__,

@@ -1,1 +1,1 @@
-"""The thin shell that runs training on RLlib. Only this package imports Ray."""
+"""The shell that runs training as an RLlib Algorithm, and under Tune."""

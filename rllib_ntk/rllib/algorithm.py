@@ -15,23 +15,21 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils import force_list
 
+from rllib_ntk.cluster import remote
+from rllib_ntk.cluster.internals import address_lookup
+from rllib_ntk.cluster.learner_pool import LearnerLost
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE, policy_bytes
 from rllib_ntk.policy.threads import threads_for
-from rllib_ntk.rllib import remote
 from rllib_ntk.rllib.config import ConstrainedPGConfig
-from rllib_ntk.rllib.learner_pool import LearnerLost
 from rllib_ntk.rllib.monitoring import Monitor
 from rllib_ntk.rllib.results import evaluation_result, training_result
-from rllib_ntk.rllib.startup import without_address_lookup
 from rllib_ntk.rllib.workers import Workers
 from rllib_ntk.runs.evaluation import evaluate
-from rllib_ntk.runs.folder import RunFolder
-from rllib_ntk.runs.mirror import folder_at
-from rllib_ntk.runs.run import Run, checkpoint_to_resume, record_of
-from rllib_ntk.runs.score import standing
-from rllib_ntk.runs.verdicts import tolerance_of
+from rllib_ntk.storage.folder import RunFolder
+from rllib_ntk.storage.mirror import folder_at
+from rllib_ntk.train.run import Run, checkpoint_to_resume, record_of
 
 TRIAL_HANDOVER_SECONDS = 600  # Tune may resume a paused trial while its last process is still finishing
 
@@ -62,7 +60,7 @@ class ConstrainedPG(Algorithm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._consistent = False  # False while an update is under way, and after one that failed
-        with ExitStack() as self._held, without_address_lookup():
+        with ExitStack() as self._held, address_lookup(ray.is_initialized()):
             super().__init__(*args, **kwargs)
             self._held = self._held.pop_all()
 
@@ -115,10 +113,12 @@ class ConstrainedPG(Algorithm):
 
     @property
     def run_folder(self) -> Path:
+        """Where the run is written. For a bucket, its local copy."""
         return self.run.folder.path
 
     @property
     def done(self) -> bool:
+        """Whether one of the stops has been reached."""
         return self.run.progress.reached(self.experiment.stop) is not None
 
     def step(self) -> dict[str, Any]:
@@ -127,9 +127,7 @@ class ConstrainedPG(Algorithm):
         if self.done and self.finishes_itself:
             self.finish()
         result = training_result(row, self.run.progress) | {"done": self.done}
-        result |= standing(
-            self.problem, self.run.progress, row["worst_margin"], tolerance_of(self.experiment.algorithm)
-        )
+        result |= self.run.standing(row["worst_margin"])
         if self.config.evaluation_interval and row["update"] % self.config.evaluation_interval == 0:
             result["evaluation"] = self.evaluate()
         return result
@@ -162,12 +160,12 @@ class ConstrainedPG(Algorithm):
 
     def training_step(self) -> dict[str, Any]:
         started, sampled_with = perf_counter(), self.workers.policy.weights()
-        batch = self.workers.sample(self.run.progress)
-        self.problem.check_info_keys({*batch.info_seen, *self.run.progress.info_seen})
+        rollout = self.workers.sample(self.run.progress)
+        self.problem.check_info_keys({*rollout.info_seen, *self.run.progress.info_seen})
         sampled = perf_counter()
-        figures = self.workers.learn(batch)
-        figures |= {"sample_seconds": sampled - started, "learn_seconds": perf_counter() - sampled}
-        return self.run.add(sampled_with, batch, figures, perf_counter() - started)
+        metrics = self.workers.learn(rollout)
+        metrics |= {"sample_seconds": sampled - started, "learn_seconds": perf_counter() - sampled}
+        return self.run.add(sampled_with, rollout, metrics, perf_counter() - started)
 
     def save_run(self) -> None:
         """Write a checkpoint and the latest policy into the run folder."""

@@ -11,8 +11,9 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils import force_list
-from ray.tune.registry import ENV_CREATOR, _global_registry
 
+from rllib_ntk.cluster.internals import registered_env
+from rllib_ntk.cluster.runtime_env import local_copy
 from rllib_ntk.constraints.declarations import Budget, Constraint
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.loading import experiment_from, load_experiment
@@ -21,7 +22,6 @@ from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.rllib.env_runner import ConstrainedEnvRunner
 from rllib_ntk.rllib.learner import ConstrainedLearner
-from rllib_ntk.rllib.shipping import local_copy
 
 # The settings and resources that RLlib has attributes for, so that its methods and Tune's mutations reach them.
 _SETTINGS = {
@@ -66,10 +66,12 @@ class ConstrainedPGConfig(AlgorithmConfig):
 
     @classmethod
     def from_file(cls, file_or_preset: str | Path, overrides: Overrides = ()) -> Self:
+        """From an experiment file or a preset's name. `overrides` maps paths to values, as `--set` does."""
         return cls.from_experiment(load_experiment(file_or_preset, overrides))
 
     @classmethod
     def from_experiment(cls, experiment: Experiment) -> Self:
+        """From an experiment that is already loaded."""
         config = (
             cls()
             .environment(experiment.env, env_config=dict(experiment.env_config))
@@ -108,6 +110,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
         return self
 
     def training(self, **keys: Any) -> Self:
+        """Takes any key of the file's `algorithm` section."""
         for key, value in keys.items():
             key = _PPO_NAMES.get(key, key)
             if key in _SETTINGS or key in _SETTINGS.values():
@@ -158,8 +161,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
 
     def _env_source(self) -> Any:
         """A creator from `tune.register_env` takes its settings as one argument, where ours take keywords."""
-        if isinstance(self.env, str) and _global_registry.contains(ENV_CREATOR, self.env):
-            creator = _global_registry.get(ENV_CREATOR, self.env)
+        if isinstance(self.env, str) and (creator := registered_env(self.env)):
             return lambda **keywords: creator(EnvContext(keywords, worker_index=0))
         return self.env
 

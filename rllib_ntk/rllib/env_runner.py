@@ -9,12 +9,12 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner
 
-from rllib_ntk.learning.batch import Batch
-from rllib_ntk.learning.sampler import Sampler
-from rllib_ntk.learning.schedule import envs_per_runner
-from rllib_ntk.learning.seeds import stream
+from rllib_ntk.cluster.runtime_env import relocated
+from rllib_ntk.collect import collector_for
+from rllib_ntk.collect.collector import Collector, Copies, Request
+from rllib_ntk.collect.rollout import Rollout
+from rllib_ntk.collect.seeds import stream
 from rllib_ntk.rllib.module import module_spec
-from rllib_ntk.rllib.shipping import relocated
 
 START_STATES = 16
 
@@ -26,9 +26,10 @@ class ConstrainedEnvRunner(EnvRunner):
         super().__init__(config=config, **kwargs)
         experiment = self.config.experiment
         self.experiment = experiment = relocated(experiment) if self.worker_index else experiment
-        self.sampler: Sampler | None = None
+        self.collector: Collector | None = None
         self.problem = experiment.problem()
-        self.env = experiment.make_env()
+        self.envs = Copies(lambda number: experiment.make_env())
+        self.env = self.envs[0]
         self.module = module_spec(experiment, self.problem, self.get_spaces()[DEFAULT_MODULE_ID]).build()
 
     def __repr__(self) -> str:
@@ -36,7 +37,7 @@ class ConstrainedEnvRunner(EnvRunner):
 
     def start_states(self) -> np.ndarray:
         """Observations from resets alone: no step is taken before the points hold."""
-        return self._sampler(0).start_states(START_STATES)
+        return self._collector(0).start_states(START_STATES)
 
     def sample(
         self,
@@ -44,28 +45,31 @@ class ConstrainedEnvRunner(EnvRunner):
         num_timesteps: int | None = None,
         num_episodes: int | None = None,
         weights: dict[str, np.ndarray] | None = None,
+        correlation: float = 0.0,
         update: int = 0,
         episodes_so_far: int = 0,
         **kwargs: Any,
-    ) -> Batch:
+    ) -> Rollout:
         if weights is not None:
             self.module.policy.load_weights(weights)
-        sampler = self._sampler(update)
-        sampler.finished = episodes_so_far
-        return sampler.sample(num_timesteps, num_episodes or (None if num_timesteps else 1))
+        collector = self._collector(update)
+        collector.finished = episodes_so_far
+        return collector.sample(
+            Request(num_timesteps, num_episodes or (None if num_timesteps else 1), correlation)
+        )
 
-    def _sampler(self, update: int) -> Sampler:
+    def _collector(self, update: int) -> Collector:
         """Seeded by the update at which it is first used, so that a restarted runner does not repeat itself."""
-        if self.sampler is None:
+        if self.collector is None:
             experiment = self.experiment
             seed = stream(experiment.seed, "runner", self.worker_index or 0, update)
             legacy = int(seed.generate_state(1)[0])  # for environments that draw from the global generators
             random.seed(legacy)
             np.random.seed(legacy)
-            count = envs_per_runner(experiment.algorithm, experiment.resources.envs_per_runner)
-            envs = [self.env, *(experiment.make_env() for _ in range(count - 1))]
-            self.sampler = Sampler(envs, self.problem, self.module.policy, seed)
-        return self.sampler
+            self.collector = collector_for(
+                self.envs, experiment.envs_per_runner, self.problem, self.module.policy, seed
+            )
+        return self.collector
 
     def get_spaces(self) -> dict[str, tuple[Space, Space]]:
         return dict.fromkeys(
@@ -76,15 +80,13 @@ class ConstrainedEnvRunner(EnvRunner):
         assert self.env is not None
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return self.sampler.state() if self.sampler else {}
+        return self.collector.state() if self.collector else {}
 
     def set_state(self, state: dict[str, Any]) -> None:
         if state:
-            self._sampler(state["finished"]).load_state(state)
-        elif self.sampler:  # the state is from before its first step
-            for lane in self.sampler.lanes[1:]:
-                lane.env.close()
-            self.sampler = None
+            self._collector(state["finished"]).load_state(state)
+        else:  # it is from before the first step
+            self.collector = None
 
     def stop(self) -> None:
-        (self.sampler or self.env).close()
+        self.envs.close()

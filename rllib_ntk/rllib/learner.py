@@ -12,17 +12,16 @@ import ray
 import torch
 import torch.distributed as dist
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
-from torch import Tensor
 
-from rllib_ntk.core.team import Team
-from rllib_ntk.learning.batch import Batch
-from rllib_ntk.learning.seeds import stream
-from rllib_ntk.learning.trainer import Trainer
+from rllib_ntk.cluster import internals
+from rllib_ntk.collect.rollout import Rollout
+from rllib_ntk.collect.seeds import stream
+from rllib_ntk.core.process_group import ProcessGroup
+from rllib_ntk.train.trainer import Trainer
 
 Update = tuple[dict[str, Any], dict[str, np.ndarray]]
-"""An update's figures and, from the first learner, the policy's weights after it."""
+"""An update's metrics and, from the first learner, the policy's weights after it."""
 
 
 class ConstrainedLearner(TorchLearner):
@@ -33,34 +32,25 @@ class ConstrainedLearner(TorchLearner):
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         experiment = self.config.experiment
-        team = Team(self._learner_index, max(1, self.config.num_learners))
+        group = ProcessGroup(self._learner_index, max(1, self.config.num_learners))
         self.trainer = Trainer(
             self.module[DEFAULT_MODULE_ID].policy,
             experiment.algorithm,
             stream(experiment.seed, "learner"),
-            team,
-        )
-        self.trainer.loss = lambda outputs, steps, plans: self.compute_loss_for_module(
-            module_id=module_id,
-            config=config,
-            batch={"steps": steps, "plans": plans},
-            fwd_out={Columns.ACTION_DIST_INPUTS: outputs},
+            group,
         )
 
-    def compute_loss_for_module(
-        self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Tensor]
-    ) -> Tensor:
-        """The policy's loss, summed over some steps. Whatever a subclass adds to it, the points are restored."""
-        return self.trainer.policy_loss(fwd_out[Columns.ACTION_DIST_INPUTS], batch["steps"], batch["plans"])
+    def compute_loss_for_module(self, **kwargs: Any) -> Any:
+        raise NotImplementedError("Each agent has its own losses, in rllib_ntk.agents. Call `learn`.")
 
     def _make_modules_ddp_if_necessary(self) -> None:
-        """The trainer sums gradients itself: DDP would average uneven shares, and hang on an empty one."""
+        """The trainer sums gradients itself: DDP would average uneven shards, and hang on an empty one."""
 
-    def open_team(self) -> Path | tuple[str, int]:
+    def open_group(self) -> Path | tuple[str, int]:
         """Open the place where the learners meet, on this node's address in the cluster and no other."""
         host = ray.util.get_node_ip_address()
         if host.startswith("127.") or host == "::1":  # one machine; a TCP store would ask DNS for its name
-            return Path(ray._private.worker._global_node.get_session_dir_path(), f"team-{uuid.uuid4().hex}")
+            return Path(internals.this_node().get_session_dir_path(), f"group-{uuid.uuid4().hex}")
         listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         port = listener.getsockname()[1]
         self._store = dist.TCPStore(
@@ -68,28 +58,28 @@ class ConstrainedLearner(TorchLearner):
         )
         return host, port
 
-    def join_team(self, address: Path | tuple[str, int]) -> None:
-        team, own_gpu = self.trainer.team, self.config.num_gpus_per_learner >= 1
+    def join_group(self, address: Path | tuple[str, int]) -> None:
+        group, own_gpu = self.trainer.group, self.config.num_gpus_per_learner >= 1
         store: dist.Store
         if isinstance(address, Path):
-            store = dist.FileStore(str(address), team.size)
+            store = dist.FileStore(str(address), group.size)
         else:
-            store = dist.TCPStore(*address) if team.rank else self._store
+            store = dist.TCPStore(*address) if group.rank else self._store
         if own_gpu:
             torch.cuda.set_device(self.device)
         backend = "nccl" if own_gpu else "gloo"  # NCCL refuses learners that share a GPU
-        dist.init_process_group(backend, store=store, rank=team.rank, world_size=team.size)
+        dist.init_process_group(backend, store=store, rank=group.rank, world_size=group.size)
 
     def start(self, start_states: np.ndarray) -> Update:
         with without_tf32():
             return self._with_weights(self.trainer.start(start_states))
 
-    def learn(self, batch: Batch) -> Update:
+    def learn(self, rollout: Rollout) -> Update:
         with without_tf32():
-            return self._with_weights(self.trainer.update(batch))
+            return self._with_weights(self.trainer.update(rollout))
 
-    def _with_weights(self, figures: dict[str, Any]) -> Update:
-        return figures, {} if self.trainer.team.rank else self.trainer.policy.weights()
+    def _with_weights(self, metrics: dict[str, Any]) -> Update:
+        return metrics, {} if self.trainer.group.rank else self.trainer.policy.weights()
 
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:
         self.trainer.load_weights(weights)

@@ -13,14 +13,15 @@ from ray.util import log_once
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.learning.trainer import build_policy
 from rllib_ntk.policy.guard_gradient import NEVER
+from rllib_ntk.train.trainer import build_policy
 
 # Every RLModule builds this deprecated class itself, and then warns the user about it once.
 log_once("RLModule(config=[RLModuleConfig object])")
 
 
 def module_spec(experiment: Experiment, problem: Problem, spaces: tuple[Space, Space]) -> RLModuleSpec:
+    """How RLlib is to build the experiment's policy, on each runner and learner."""
     observation_space, action_space = spaces
     model_config = {"problem": problem, "settings": experiment.algorithm, "seed": experiment.seed}
     return RLModuleSpec(ConstrainedModule, observation_space, action_space, model_config=model_config)

@@ -3,7 +3,7 @@
 from statistics import fmean
 from typing import Any
 
-from rllib_ntk.runs.progress import Progress
+from rllib_ntk.storage.progress import Progress
 
 NAN = float("nan")
 
@@ -23,5 +23,6 @@ def training_result(row: dict[str, Any], progress: Progress) -> dict[str, Any]:
 
 
 def evaluation_result(evaluation: dict[str, Any]) -> dict[str, Any]:
+    """The result of `evaluate`, also under RLlib's usual keys."""
     runners = {"episode_return_mean": evaluation["mean_return"], "num_episodes": evaluation["episodes"]}
     return evaluation | {"env_runners": runners}

@@ -9,12 +9,12 @@ from os import PathLike
 from types import FrameType
 from typing import Any, Self
 
+from rllib_ntk.cluster.startup import ensure_ray
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.rllib.algorithm import ConstrainedPG
 from rllib_ntk.rllib.config import ConstrainedPGConfig
-from rllib_ntk.rllib.startup import ensure_ray
-from rllib_ntk.runs.locations import redacted
-from rllib_ntk.runs.progress import Progress
+from rllib_ntk.storage.locations import redacted
+from rllib_ntk.storage.progress import Progress
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -27,6 +27,7 @@ def train(
     dashboard: bool = False,
     on_update: Callable[[Progress, dict[str, Any]], None] = lambda progress, row: None,
     say: Callable[[str], None] = lambda text: None,
+    on_phase: Callable[[str], None] = lambda text: None,
 ) -> dict[str, Any]:
     """Train into the folder or bucket `out`, and return the run's summary.
 
@@ -37,7 +38,7 @@ def train(
         say(advice)
     config = ConstrainedPGConfig.from_experiment(experiment).run(out=out, resume=resume)
     algorithm: ConstrainedPG = config.build_algo()
-    algorithm.finishes_itself = False
+    algorithm.finishes_itself, algorithm.run.on_phase = False, on_phase
     with ExitStack() as stack:
         stack.callback(algorithm.stop)
         signals = stack.enter_context(_Signals())  # only now, since starting Ray sets a handler of its own

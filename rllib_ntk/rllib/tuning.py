@@ -15,14 +15,14 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import TrialScheduler
 
+from rllib_ntk.cluster.startup import ensure_ray, environment
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.sweep import Sweep, load_sweep
-from rllib_ntk.rllib.startup import _environment, ensure_ray
 from rllib_ntk.rllib.tuning_folder import SCRATCH, SweepFolder
 from rllib_ntk.rllib.tuning_schedulers import scheduler_for
 from rllib_ntk.rllib.tuning_trial import SweepTrial
-from rllib_ntk.runs.ranking import TrialRecord
+from rllib_ntk.storage.sweeps import TrialRecord
 
 RESTARTS = 1  # of a trial whose process or node died; one that fails again is left for --resume
 
@@ -115,7 +115,7 @@ def _quiet() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
-        with _environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}):
+        with environment({"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}):
             yield
     finally:
         logger.setLevel(level)

@@ -18,14 +18,16 @@ from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
 
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.sweep import Sweep
-from rllib_ntk.runs.locations import redacted, scrubbed
-from rllib_ntk.runs.mirror import folder_at
-from rllib_ntk.runs.ranking import SWEEP, SWEEP_FORMAT, TrialRecord, ranking
+from rllib_ntk.storage.locations import redacted, scrubbed
+from rllib_ntk.storage.mirror import folder_at
+from rllib_ntk.storage.sweeps import SWEEP, SWEEP_FORMAT, TrialRecord, ranking
 
 SCRATCH = ".tune"  # Tune's files, and the checkpoints that PBT copies; gone when the sweep ends
 
 
 class SweepFolder:
+    """A sweep's trials and their ranking, on a disk or in a bucket."""
+
     def __init__(self, out: str | PathLike[str], sweep: Sweep, resume: bool) -> None:
         """Refuses to overwrite anything, or to go on with another sweep's trials."""
         self.location = str(out).rstrip("/") if "://" in str(out) else str(Path(out).expanduser().resolve())

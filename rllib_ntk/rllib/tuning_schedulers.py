@@ -12,12 +12,13 @@ from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialSch
 
 from rllib_ntk.experiment.sweep import Axis, Sweep
 from rllib_ntk.rllib.tuning_folder import SweepFolder
-from rllib_ntk.runs.run import identity
+from rllib_ntk.train.run import identity
 
 _COMPARISON = {"time_attr": "env_steps", "metric": "score", "mode": "max"}
 
 
 def scheduler_for(sweep: Sweep, folder: SweepFolder) -> TrialScheduler | None:
+    """The Tune scheduler that the file asks for, if any."""
     wanted = sweep.file.scheduler
     if wanted is None:
         return None

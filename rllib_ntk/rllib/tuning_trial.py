@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from ray import tune
 
+from rllib_ntk.cluster.runtime_env import relocated
 from rllib_ntk.experiment.sweep import Sweep
 from rllib_ntk.rllib.algorithm import ConstrainedPG
 from rllib_ntk.rllib.config import ConstrainedPGConfig
-from rllib_ntk.rllib.shipping import relocated
-from rllib_ntk.runs.locations import joined
+from rllib_ntk.storage.locations import joined
 
 
 class SweepTrial(tune.Trainable):

@@ -4,27 +4,27 @@ from typing import Any
 
 import ray
 import torch
-from ray.rllib.algorithms.utils import _get_env_runner_bundles, _get_learner_bundles
 from ray.rllib.core import DEFAULT_MODULE_ID
 
+from rllib_ntk.cluster import internals, remote
+from rllib_ntk.cluster.learner_pool import LearnerPool
+from rllib_ntk.cluster.runner_pool import RunnerPool
+from rllib_ntk.cluster.runtime_env import Importable
+from rllib_ntk.cluster.startup import ensure_ray
+from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.envs.making import portable
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.learning.batch import Batch
-from rllib_ntk.learning.schedule import envs_per_runner, request
-from rllib_ntk.rllib import remote
 from rllib_ntk.rllib.learner import Update
-from rllib_ntk.rllib.learner_pool import LearnerPool
 from rllib_ntk.rllib.module import module_spec
-from rllib_ntk.rllib.runner_pool import RunnerPool
-from rllib_ntk.rllib.shipping import Importable
-from rllib_ntk.rllib.startup import ensure_ray
-from rllib_ntk.runs.candidates import Weights
-from rllib_ntk.runs.progress import Progress
+from rllib_ntk.storage.progress import Progress
+from rllib_ntk.train.candidates import Weights
 
 
 class Workers:
+    """A run's runners and learners, and the driver's copy of the policy."""
+
     def __init__(self, config: Any, experiment: Experiment, problem: Problem) -> None:
         self.experiment, self.problem = experiment, problem
         self.remote = bool(config.num_env_runners or config.num_learners)
@@ -36,7 +36,7 @@ class Workers:
             )
         if self.remote:
             ensure_ray(experiment=experiment)
-            remote.require(_get_env_runner_bundles(config) + _get_learner_bundles(config))
+            remote.require(internals.runner_bundles(config) + internals.learner_bundles(config))
             # In a Tune trial a learner could take a runner's place, unless the runners are up first.
             config.validate_env_runners_after_construction = bool(ray.util.get_current_placement_group())
         self.runners = RunnerPool(config)
@@ -50,33 +50,35 @@ class Workers:
         self.learners.start()
         return self._adopt(self.learners.call("start", start_states=self.runners.local.start_states()))
 
-    def sample(self, progress: Progress) -> Batch:
+    def sample(self, progress: Progress) -> Rollout:
         self._state = None
         settings, indices = self.experiment.algorithm, self.runners.indices
-        envs = envs_per_runner(settings, self.experiment.resources.envs_per_runner)
-        steps, episodes = request(settings, self.problem, progress.env_steps, envs)
+        steps, episodes, correlation = settings.agent.request(
+            settings.batch_steps, progress.env_steps, self.experiment.envs_per_runner
+        )
         shares = {
             index: {"num_timesteps": steps and max(1, len(range(place, steps, len(indices))))}
             for place, index in enumerate(indices)
         }
-        batches = self.runners.call(
+        rollouts = self.runners.call(
             "sample",
             shares,
             weights=self.policy.weights() if self.runners.actors else None,
             num_episodes=episodes,
+            correlation=correlation,
             update=progress.updates,
             episodes_so_far=progress.episodes,
         )
-        return Batch.join(list(batches.values()))
+        return Rollout.join(list(rollouts.values()))
 
-    def learn(self, batch: Batch) -> dict[str, Any]:
-        return self._adopt(self.learners.call("learn", batch=batch))
+    def learn(self, rollout: Rollout) -> dict[str, Any]:
+        return self._adopt(self.learners.call("learn", rollout=rollout))
 
     def _adopt(self, update: Update) -> dict[str, Any]:
-        figures, weights = update
+        metrics, weights = update
         self.policy.load_weights(weights)
         self._state = None
-        return figures
+        return metrics
 
     def load_weights(self, weights: Weights) -> None:
         self.policy.load_weights(weights)

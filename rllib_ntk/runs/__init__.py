@@ -1,1 +1,1 @@
-"""Run folders: writing them, and the evidence drawn from them."""
+"""What the commands do with an experiment or a run."""

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ntk.collect.seeds import stream
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.enforce import ENFORCERS
 from rllib_ntk.errors import InputError
+from rllib_ntk.evaluate.compliance import Compliance
+from rllib_ntk.evaluate.constraints import constraint_verdicts
+from rllib_ntk.evaluate.history import History
+from rllib_ntk.evaluate.judging import FIRST_LOOK, Allowance, judge
+from rllib_ntk.evaluate.playing import LONGEST, Played, Player
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.learning.seeds import stream
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.threads import threads_for
-from rllib_ntk.runs.compliance import Compliance
-from rllib_ntk.runs.folder import RunFolder
-from rllib_ntk.runs.history import History
-from rllib_ntk.runs.judging import FIRST_LOOK, Allowance, judge
-from rllib_ntk.runs.playing import LONGEST, Played, Player
-from rllib_ntk.runs.verdicts import constraint_verdicts, tolerance_of
+from rllib_ntk.storage.folder import RunFolder
 
 MAX_EPISODES = 1_000_000
 
@@ -53,7 +54,7 @@ def evaluate(
     problem, history = experiment.problem(), history or History()
     _refuse_other_spaces(problem, policy)
     guard, allowance = policy.guarded if guard is None else guard, Allowance.after(history)
-    compliance = Compliance(policy, tolerance_of(experiment.algorithm))
+    compliance = Compliance(policy, ENFORCERS[experiment.algorithm.enforce].tolerance)
     if episodes is None and problem.limits and experiment.algorithm.judge_episodes:
         episodes = max(FIRST_LOOK, experiment.algorithm.judge_episodes)
     looks = [episodes] if episodes else allowance.looks(FIRST_LOOK)
@@ -67,8 +68,14 @@ def evaluate(
     verdicts = (
         constraint_verdicts(compliance, guard, np.random.default_rng(stream(seed, "evaluating", 1))) + budgets
     )
-    met = all(entry["ok"] for entry in verdicts)
-    return {**played.figures(), "guard": guard, "seed": seed, "met": met, "verdicts": verdicts}
+    met = all(verdict.ok for verdict in verdicts)
+    return {
+        **played.figures(),
+        "guard": guard,
+        "seed": seed,
+        "met": met,
+        "verdicts": [each.to_json() for each in verdicts],
+    }
 
 
 def _refuse_other_spaces(problem: Problem, policy: Policy) -> None:

@@ -17,6 +17,8 @@ BACK, TRACK, TEXT, DIM, BAR, TAKEN, RULE = (
 
 
 class Overlay:
+    """Draws the policy's probabilities and the rules that fire beside a video's frames."""
+
     def __init__(self, policy: Policy, guard: bool | None, title: str) -> None:
         self.policy, self.problem, self.guard, self.title = policy, policy.problem, guard, title
         self.font = ImageFont.load_default(14)

@@ -14,17 +14,17 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
+from rllib_ntk.collect.seeds import stream
+from rllib_ntk.collect.sub_environment import SubEnvironment
 from rllib_ntk.envs.importing import describe
 from rllib_ntk.errors import EnvironmentFault, InputError
+from rllib_ntk.evaluate.judging import FIRST_LOOK
+from rllib_ntk.evaluate.playing import Player
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.learning.lane import Lane
-from rllib_ntk.learning.seeds import stream
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.threads import threads_for
-from rllib_ntk.runs.folder import RunFolder
-from rllib_ntk.runs.judging import FIRST_LOOK
 from rllib_ntk.runs.overlay import Overlay
-from rllib_ntk.runs.playing import Player
+from rllib_ntk.storage.folder import RunFolder
 
 MAX_EPISODES = 1000  # to choose from; their actions are all kept until then
 MAX_FRAMES = 250  # a longer episode shows every second step, or every third, and so on
@@ -69,7 +69,7 @@ def record(
         with closing(experiment.make_env(render_mode="rgb_array")) as env:
             for title, take in chosen.items():
                 overlay = Overlay(policy, guard, f"{title} of {len(takes)}, return {take.total_reward:.4g}")
-                run.write(f"{title}.gif", _film(Lane(env, policy.problem), take, overlay))
+                run.write(f"{title}.gif", _film(SubEnvironment(env, policy.problem), take, overlay))
     return [run.path / f"{title}.gif" for title in chosen]
 
 
@@ -113,24 +113,22 @@ def _picture(env: gymnasium.Env) -> Image.Image:
     return Image.fromarray(np.asarray(frame, np.uint8)).convert("RGB")
 
 
-def _film(lane: Lane, take: Take, overlay: Overlay) -> bytes:
+def _film(sub: SubEnvironment, take: Take, overlay: Overlay) -> bytes:
     stride, frames, total_reward = math.ceil(len(take.actions) / (MAX_FRAMES - 1)), [], 0.0
-    lane.start(take.seed, 1)
+    sub.start(take.seed, 1)
     for step, action in enumerate(take.actions):
         if step % stride == 0:
-            frames.append(overlay.draw(_picture(lane.env), step, lane.observation, action))
-        total_reward += lane.step(action, 1)[0]
-        if not lane.running:
+            frames.append(overlay.draw(_picture(sub.env), step, sub.observation, action))
+        total_reward += sub.step(action, 1)[0]
+        if not sub.running:
             break
     if not math.isclose(total_reward, take.total_reward, rel_tol=1e-6, abs_tol=1e-9):
         raise InputError(
             f"--video: an episode returned {take.total_reward:g}, and {total_reward:g} when it was replayed "
             "with the same seed and actions. Let the environment draw its random numbers from self.np_random."
         )
-    frames.append(overlay.draw(_picture(lane.env), lane.clock, lane.observation, None))
-    pause = max(
-        20, round(1000 * stride / (lane.env.metadata.get("render_fps") or 30))
-    )  # viewers go no faster
+    frames.append(overlay.draw(_picture(sub.env), sub.timestep, sub.observation, None))
+    pause = max(20, round(1000 * stride / (sub.env.metadata.get("render_fps") or 30)))  # viewers go no faster
     file, durations = io.BytesIO(), [min(pause, 1000)] * (len(frames) - 1) + [1500]
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return file.getvalue()

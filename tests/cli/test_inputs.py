@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 
 from rllib_ntk import load_policy
-from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.storage.folder import RunFolder
 from tests.cli.running import refusal, run
 
 PROJECT = Path(__file__).with_name("project")

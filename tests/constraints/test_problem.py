@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rllib_ntk.constraints.bounds import Bound, can_hold
+from rllib_ntk.constraints.bounds import Bound
 from rllib_ntk.constraints.declarations import Budget, Point, Region, Rule
-from rllib_ntk.constraints.observations import ObservationLayout
+from rllib_ntk.constraints.priority import feasible_point
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.errors import InputError
+from rllib_ntk.spaces.observations import ObservationLayout
 
 LEFT = {"action": "left", "at_least": 0.9}
 RIGHT = {"action": "right", "at_least": 0.9}
@@ -139,7 +140,7 @@ def test_feasibility_agrees_with_trying_every_distribution():
             bounds.append(Bound(cells, tenths / 10, equal))
             meets &= (np.equal if equal else np.greater_equal)(grid @ cells, 12 * tenths)
         answers.append(meets.any())
-        assert can_hold(bounds) == answers[-1], bounds
+        assert (feasible_point(bounds, positive=True) is not None) == answers[-1], bounds
     assert 0.2 < np.mean(answers) < 0.8
 
 

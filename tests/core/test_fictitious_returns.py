@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from rllib_ntk.core.fictitious_returns import MAX_STEP, augment
-from rllib_ntk.core.qp import smallest_returns_cvxpy
-from rllib_ntk.core.rows import Effort, Rows
+from rllib_ntk.core.rows import Rows, SolverStats
 from rllib_ntk.core.weights import move_weights
 from tests.networks import jacobian, stack
+from tests.oracles import smallest_returns_cvxpy
 
 SAME = nn.Identity()
 
@@ -40,8 +40,8 @@ class Case:
 
     def solve(self, bounds, equal, lr):
         rows = Rows(self.states, self.cells, bounds.logit(), torch.tensor(equal), torch.ones(6, dtype=bool))
-        self.effort = Effort()
-        return augment(self.network, SAME, rows, self.gradient(), lr, self.effort)
+        self.stats = SolverStats()
+        return augment(self.network, SAME, rows, self.gradient(), lr, self.stats)
 
 
 KINDS = {"equalities": [True] * 6, "inequalities": [False] * 6, "mixed": [True, False] * 3}
@@ -58,7 +58,7 @@ def test_the_returns_solve_the_equations_as_printed(equal):
     expected = smallest_returns_cvxpy((lr * j @ j.T / p).numpy(), (WANTED - drift).numpy(), np.array(equal))
 
     np.testing.assert_allclose(case.solve(p + WANTED, equal, lr).returns, expected, rtol=1e-4, atol=1e-3)
-    assert not case.effort.slack
+    assert not case.stats.slack
 
 
 @pytest.mark.parametrize("equal", KINDS.values(), ids=KINDS)
@@ -83,7 +83,7 @@ def test_the_error_of_the_predicted_change_falls_as_the_square_of_the_rate():
 def test_slack_inequalities_add_nothing():
     case = Case()
     returns, added = case.solve(case.probabilities() / 2, KINDS["inequalities"], 1e-4)
-    assert not returns.any() and not added.any() and case.effort.rounds == 0
+    assert not returns.any() and not added.any() and case.stats.rounds == 0
 
 
 @pytest.mark.parametrize("distance", [0, 1e-6])
@@ -95,7 +95,7 @@ def test_a_conflict_takes_slack_and_says_so(distance):
     added = case.solve(bounds, KINDS["inequalities"], lr).gradient
     move_weights(case.network, lr * (case.gradient() + added))
 
-    assert case.effort.slack and lr * added.norm() <= MAX_STEP
+    assert case.stats.slack and lr * added.norm() <= MAX_STEP
     if not distance:  # the step is then short enough for the other rows to be met
         assert (case.probabilities() - bounds)[2:].min() > -5e-3
 
@@ -104,4 +104,4 @@ def test_a_repeated_equality_is_no_conflict():
     case = Case()
     case.states[1], case.cells[1] = case.states[0], case.cells[0]
     returns = case.solve(case.probabilities() + 0.02, KINDS["equalities"], 1e-3).returns
-    assert returns[0] == pytest.approx(returns[1]) and not case.effort.slack
+    assert returns[0] == pytest.approx(returns[1]) and not case.stats.slack

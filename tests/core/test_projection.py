@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from rllib_ntk.core.projection import MAX_ROUNDS, MAX_STEP, WORST_ROWS, project
-from rllib_ntk.core.rows import Effort, Rows
+from rllib_ntk.core.rows import Rows, SolverStats
 from rllib_ntk.core.weights import flat_weights
 from tests import networks
 from tests.networks import jacobian, stack
@@ -75,19 +75,19 @@ def test_it_converges_on_hard_cases(case, seed):
 def test_two_thousand_points_take_small_programs():
     states = torch.randn(2600, 4)
     states = states[(states[:, 0] + states[:, 1]).abs() > 0.3][:2000]
-    network, effort = stack(4, 64, 64, 3), Effort()
+    network, stats = stack(4, 64, 64, 3), SolverStats()
     rows = rows_for(states, (states[:, 0] + states[:, 1] > 0).long())
 
-    assert len(rows) == 2000 and project(network, SAME, rows, effort).converged
+    assert len(rows) == 2000 and project(network, SAME, rows, stats).converged
     assert margins(network, rows).min() > -1e-6
-    assert effort.rows <= 2 * WORST_ROWS
+    assert stats.rows <= 2 * WORST_ROWS
 
 
 def test_rows_that_hold_leave_the_weights_alone():
-    network, effort = stack(4, 16, 3), Effort()
+    network, stats = stack(4, 16, 3), SolverStats()
     before = flat_weights(network)
-    assert project(network, SAME, scattered(bound=0.01), effort).converged
-    assert torch.equal(flat_weights(network), before) and effort.rounds == 0
+    assert project(network, SAME, scattered(bound=0.01), stats).converged
+    assert torch.equal(flat_weights(network), before) and stats.rounds == 0
 
 
 def test_a_small_correction_is_the_least_norm_one():
@@ -112,11 +112,11 @@ def test_a_round_moves_the_weights_only_so_far():
 
 
 def test_a_contradiction_never_converges_and_its_rows_push_hardest():
-    network, states, effort = stack(4, 32, 3), torch.randn(5, 4), Effort()
+    network, states, stats = stack(4, 32, 3), torch.randn(5, 4), SolverStats()
     states[3] = states[1]
-    converged, pressure = project(network, SAME, rows_for(states, [0, 0, 1, 1, 2]), effort)
-    assert not converged and effort.rounds == MAX_ROUNDS
-    assert set(pressure.topk(2).indices.tolist()) == {1, 3}
+    converged, duals = project(network, SAME, rows_for(states, [0, 0, 1, 1, 2]), stats)
+    assert not converged and stats.rounds == MAX_ROUNDS
+    assert set(duals.topk(2).indices.tolist()) == {1, 3}
     assert flat_weights(network).isfinite().all()
 
 
@@ -131,6 +131,6 @@ def test_soft_rows_are_served_but_yield_to_hard_ones():
 
 
 def test_weights_that_are_not_finite_are_reported_at_once():
-    network, effort = stack(4, 8, 3), Effort()
+    network, stats = stack(4, 8, 3), SolverStats()
     nn.init.constant_(network[0].bias, math.nan)
-    assert not project(network, SAME, scattered(), effort).converged and effort.rounds == 0
+    assert not project(network, SAME, scattered(), stats).converged and stats.rounds == 0

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from rllib_ntk.core.qp import smallest_change, smallest_change_cvxpy, smallest_returns, smallest_returns_cvxpy
+from rllib_ntk.core.qp import smallest_change, smallest_returns
+from tests.oracles import smallest_change_cvxpy, smallest_returns_cvxpy
 
 
 def random_program(seed):

@@ -33,7 +33,7 @@ def prometheus(folder):
     import ray
     from ray._private.metrics_agent import PrometheusServiceDiscoveryWriter
 
-    from rllib_ntk.rllib.startup import _token_file
+    from rllib_ntk.cluster.startup import _token_file
 
     # The dashboard would run this writer, and the tests' Ray has none.
     PrometheusServiceDiscoveryWriter(ray.get_runtime_context().gcs_address, str(folder), str(folder)).write()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from rllib_ntk.core.duality import best_response
 from rllib_ntk.envs.bridges import Bridges
 from rllib_ntk.errors import InputError
+from rllib_ntk.tabular.duality import best_response
 
 UP, RIGHT, DOWN, LEFT = (Bridges.action_names[name] for name in ("up", "right", "down", "left"))
 

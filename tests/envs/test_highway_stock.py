@@ -3,11 +3,11 @@ import highway_env  # noqa: F401  (registers the stock ids)
 import numpy as np
 import pytest
 
-from rllib_ntk.constraints.actions import ActionLayout
 from rllib_ntk.constraints.declarations import Budget
-from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.constraints.problem import Problem, Steps
 from rllib_ntk.envs.highway.stock import vocabulary_of
+from rllib_ntk.spaces.actions import ActionLayout
+from rllib_ntk.spaces.observations import ObservationLayout
 
 
 def true_features(env, lanes):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from rllib_ntk.core.tabular import solve_primal
 from rllib_ntk.envs.random_mdp import RandomMDP
 from rllib_ntk.errors import InputError
+from rllib_ntk.tabular.problem import solve_primal
 
 
 def test_it_follows_the_gymnasium_api():

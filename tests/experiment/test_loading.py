@@ -106,7 +106,7 @@ def test_the_way_a_file_is_saved_does_not_matter(load, tmp_path):
         ("{env_steps: 1.5e6}", "200", "line 28: stop: 200 must be a mapping. For example"),
         ("{env_steps: 1.5e6}", "{}", "line 28: stop: say when to stop"),
         ("seed: 3", "seed: true", "line 29: seed: true and false are not numbers"),
-        ("seed: 3", "format: 2\nnovelty: 1", "line 29: format 2 comes from a newer"),
+        ("seed: 3", "format: 3\nnovelty: 1", "line 29: format 3 comes from a newer"),
         ("env: CartPole-v1", "", ": env: this key is required"),
         ("env: CartPole-v1", "env: 3", "line 1: env: give a Gymnasium id"),
         ("yes: [1]", "yes: right", "line 4: actions.yes: 'right' must be a whole number"),
@@ -157,7 +157,7 @@ def test_a_dump_loads_back_equal(load):
     experiment = load(FULL)
     text = dump_experiment(experiment)
     assert load(text) == experiment != load(FULL.replace("seed: 3", "seed: 4"))
-    assert text.startswith("format: 1\n")
+    assert text.startswith("format: 2\n")
     assert f"numpy: {np.__version__}" in text
     assert "code_folder" not in text
 

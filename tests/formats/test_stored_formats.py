@@ -9,9 +9,9 @@ import pytest
 
 from rllib_ntk import ConstrainedPGConfig, load_policy
 from rllib_ntk.runs.evaluation import evaluate_run
-from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.report import write_report
 from rllib_ntk.runs.verify import verify_run
+from rllib_ntk.storage.folder import RunFolder
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 

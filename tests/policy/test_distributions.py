@@ -27,8 +27,10 @@ def repeated(state, count=4000):
 
 
 def assessed(policy, states, actions, cells, guard=True):
-    plans = policy.guard.plans(policy.problem.fired(states)) if guard else None
-    return policy.head.assess(policy.outputs(states), torch.tensor(actions), torch.tensor(cells), plans)
+    active_sets = policy.guard.active_sets(policy.problem.fired(states)) if guard else None
+    return policy.head.evaluate(
+        policy.outputs(states), torch.tensor(actions), torch.tensor(cells), active_sets
+    )
 
 
 @pytest.mark.parametrize("guard", [True, False])
@@ -88,9 +90,9 @@ def test_a_mask_holds_however_far_away_the_mean_is(mean):
 def test_the_guarded_gaussians_gradient_matches_finite_differences():
     policy, states = policy_for(BOX, BOX_RULES, precision="float64"), STATES[:6]
     actions, cells, _ = map(torch.tensor, policy.decide(states, np.random.default_rng(0)).draw)
-    plans = policy.guard.plans(policy.problem.fired(states))
+    active_sets = policy.guard.active_sets(policy.problem.fired(states))
     assert torch.autograd.gradcheck(
-        lambda outputs, log_std: policy.head.assess(outputs, actions, cells, plans)[0],
+        lambda outputs, log_std: policy.head.evaluate(outputs, actions, cells, active_sets)[0],
         (policy.outputs(states).detach().requires_grad_(), policy.head.log_std),
         eps=1e-4,
         atol=1e-3,

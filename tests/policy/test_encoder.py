@@ -4,8 +4,8 @@ import torch
 from gymnasium import spaces
 
 from rllib_ntk import InputError
-from rllib_ntk.constraints.observations import ObservationLayout
 from rllib_ntk.policy.encoder import Encoder
+from rllib_ntk.spaces.observations import ObservationLayout
 from tests.tiny_envs import SQUARE
 
 

@@ -26,7 +26,7 @@ def bound(members, target, equal=False):
 
 
 def plans_for(bounds, rows=1):
-    return Guard(bounds, CELLS).plans(np.ones((rows, len(bounds)), bool))
+    return Guard(bounds, CELLS).active_sets(np.ones((rows, len(bounds)), bool))
 
 
 def guard(logits, bounds):
@@ -143,8 +143,10 @@ def test_bounds_that_leave_no_room_still_hold():
 def test_each_row_gets_the_bounds_that_fire_there_whatever_was_planned_before():
     shared = Guard([bound([0], 0.9), bound([1], 0.9), bound([0, 2], 1.0)], CELLS)
     patterns = np.array([[0, 0, 0], [0, 1, 0], [1, 1, 0], [0, 1, 1], [1, 0, 1], [0, 0, 1]], bool)
-    one_by_one = [guarded(np.zeros((1, CELLS)), shared.plans(row[None])).probabilities[0] for row in patterns]
-    together = guarded(np.zeros((6, CELLS)), shared.plans(patterns)).probabilities
+    one_by_one = [
+        guarded(np.zeros((1, CELLS)), shared.active_sets(row[None])).probabilities[0] for row in patterns
+    ]
+    together = guarded(np.zeros((6, CELLS)), shared.active_sets(patterns)).probabilities
 
     np.testing.assert_allclose(together, one_by_one)
     np.testing.assert_allclose(together[:, 0], [1 / 6, 0.02, 0.9, 0.02, 0.9, 0.5])
@@ -154,16 +156,16 @@ def test_each_row_gets_the_bounds_that_fire_there_whatever_was_planned_before():
 @given(seeds)
 def test_the_gradient_matches_finite_differences(seed):
     rng = np.random.default_rng(seed)
-    plans = plans_for(roomy_bounds(rng), rows=2)
+    active_sets = plans_for(roomy_bounds(rng), rows=2)
     logits = torch.tensor(rng.normal(size=(2, CELLS)), requires_grad=True)
     weights, direction = torch.tensor(rng.normal(size=(2, 2, CELLS)))
 
     def loss(logits):
-        return (guarded_log_probabilities(logits, plans) * weights).sum()
+        return (guarded_log_probabilities(logits, active_sets) * weights).sum()
 
     (gradient,) = torch.autograd.grad(loss(logits), logits)
     ends = logits + 1e-3 * direction, logits - 1e-3 * direction
     # Where a bound becomes tight there is a kink, and no derivative to compare with.
-    assume(np.array_equal(*(guarded(end.detach().numpy(), plans).tight for end in ends)))
+    assume(np.array_equal(*(guarded(end.detach().numpy(), active_sets).tight for end in ends)))
     difference = (loss(ends[0]) - loss(ends[1])) / 2e-3
     assert (gradient * direction).sum().item() == pytest.approx(difference.item(), abs=2e-3)

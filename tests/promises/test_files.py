@@ -12,9 +12,9 @@ import torch
 from pyarrow import fs
 
 from rllib_ntk import InputError, load_policy
-from rllib_ntk.runs import mirror
-from rllib_ntk.runs.checkpoints import read_checkpoint
-from rllib_ntk.runs.locations import joined, redacted, scrubbed
+from rllib_ntk.storage import mirror
+from rllib_ntk.storage.checkpoints import read_checkpoint
+from rllib_ntk.storage.locations import joined, redacted, scrubbed
 from tests.cli.running import refusal, run
 
 RULE = {"name": "r", "when": "obs[0] > 0.5", "action": 0, "at_most": 0}

@@ -9,9 +9,9 @@ import pytest
 from gymnasium import spaces
 
 from rllib_ntk import ConstrainedPGConfig, InputError, Region, Rule, load_policy
-from rllib_ntk.constraints.observations import ObservationLayout
-from rllib_ntk.learning.trainer import build_policy
 from rllib_ntk.runs.export.model import to_onnx
+from rllib_ntk.spaces.observations import ObservationLayout
+from rllib_ntk.train.trainer import build_policy
 from tests.cli.running import refusal, run
 from tests.promises.witnesses import LARGEST, RangeFinder
 from tests.short_training import problem_for, settings_with
@@ -22,7 +22,7 @@ def untrained(space, *rules, actions=2):
 
 
 def test_threads_share_a_policy_whose_cache_stays_small(monkeypatch):
-    monkeypatch.setattr("rllib_ntk.policy.guard.CACHED_PLANS", 16)
+    monkeypatch.setattr("rllib_ntk.policy.guard.CACHED_PATTERNS", 16)
     masks = [Rule(when=f"obs[{i}] > 0", action=i, at_most=0) for i in range(12)]
     policy, interval = untrained(spaces.Box(-1, 1, (12,)), *masks, actions=13), sys.getswitchinterval()
     states = np.random.default_rng(0).uniform(-1, 1, (600, 12))

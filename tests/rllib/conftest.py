@@ -16,4 +16,4 @@ def unbroken_run(tmp_path_factory):
 
 @pytest.fixture
 def no_timed_checkpoints(monkeypatch):
-    monkeypatch.setattr("rllib_ntk.runs.run.CHECKPOINT_SECONDS", math.inf)
+    monkeypatch.setattr("rllib_ntk.train.run.CHECKPOINT_SECONDS", math.inf)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rllib_ntk import ConstrainedPGConfig
 from rllib_ntk.experiment.loading import load_experiment
-from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.storage.folder import RunFolder
 
 FILE = Path(__file__).parent / "track" / "experiment.yaml"
 ENDLESS = {"stop.env_steps": 10**9}

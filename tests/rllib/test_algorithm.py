@@ -10,7 +10,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rllib_ntk import ConstrainedPG, ConstrainedPGConfig, EnvironmentFault, InputError, Rule, load_policy
 from rllib_ntk.runs.evaluation import evaluate_run
-from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.storage.folder import RunFolder
 from tests.rllib.on_track import FILE, assert_same_run, config, table
 
 

@@ -11,7 +11,7 @@ from tests.rllib.on_track import FILE, assert_rows_are_whole, assert_same_run, e
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys
-import rllib_ntk.runs.run
+import rllib_ntk.train.run
 from rllib_ntk.experiment.loading import load_experiment
 from rllib_ntk.rllib.training import train
 
@@ -20,7 +20,7 @@ def die_with_half_a_checkpoint(event, arguments):
         os.truncate(arguments[0], 100)
         os.kill(os.getpid(), signal.SIGKILL)
 
-rllib_ntk.runs.run.CHECKPOINT_SECONDS = 0
+rllib_ntk.train.run.CHECKPOINT_SECONDS = 0
 sys.addaudithook(die_with_half_a_checkpoint)
 train(load_experiment(sys.argv[1]), sys.argv[2])
 """

@@ -12,15 +12,15 @@ import ray
 from ray import tune
 
 from rllib_ntk import Budget, ConstrainedPGConfig, load_policy
+from rllib_ntk.cluster.startup import _token_file
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.sweep import load_sweep
 from rllib_ntk.rllib.algorithm import ConstrainedPG
-from rllib_ntk.rllib.startup import _token_file
 from rllib_ntk.rllib.tuning import run_sweep
 from rllib_ntk.rllib.tuning_folder import SweepFolder
 from rllib_ntk.rllib.tuning_schedulers import scheduler_for
 from rllib_ntk.rllib.tuning_trial import SweepTrial
-from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.storage.folder import RunFolder
 
 # Action 1 earns 1 and costs 1, so the best return belongs to the policy that breaks the budget.
 TEMPTATION = """

@@ -11,7 +11,7 @@ from pyarrow import fs
 from ray import tune
 
 from rllib_ntk import ConstrainedPG, EnvironmentFault, InputError
-from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.storage.folder import RunFolder
 from tests.rllib.on_track import ENDLESS, assert_rows_are_whole, config, record, resets
 
 EXACT = ENDLESS | {"algorithm.precision": "float64"}
@@ -48,28 +48,27 @@ class TestTwoLearners:
     overrides = EXACT | {"resources.learners": 2}
 
     @pytest.mark.parametrize("steps", [64, 65, 1], ids=["even shares", "uneven shares", "an empty share"])
-    @pytest.mark.parametrize("lean", [3.0, -3.0], ids=["points broken", "rule broken"])
-    def test_they_make_the_same_step_as_one(self, algo, steps, lean, tmp_path):
+    def test_they_make_the_same_step_as_one(self, algo, steps, tmp_path):
         alone = config(tmp_path, EXACT).build_algo()
         alone.train()
         alone.train()
         start = alone.get_state()
-        start["learner"]["lagrangian"]["controller"][1] = -1  # rules are taught only inside the budgets
         algo.set_state(start)
         alone.set_state(start)
         # Weights that break a constraint, so that the kernel has work to do whatever the batch says.
         bias = [name for name in start["learner"]["policy"] if name.endswith("bias")][-1]
-        broken = alone.policy.weights() | {bias: np.array([-lean, lean])}
+        broken = alone.policy.weights() | {bias: np.array([-3.0, 3.0])}
         batch, states = alone.env_runner.sample(num_timesteps=steps), []
-        batch.signals[:, 1], batch.episodes = 0, [episode._replace(costs=(0,)) for episode in batch.episodes]
         for workers in alone.workers, algo.workers:
             workers.load_weights(broken)
             figures = workers.learn(batch)
             assert figures["rounds"] > 0
             assert figures["memory"] > 0 and figures["worst_margin"] >= 0
             state = workers.state()["learner"]
-            assert (state["pressure"] > start["learner"]["pressure"])[int(lean < 0)]
-            states.append([state[part] for part in ("policy", "critics", "optimisers")])
+            assert state["enforcer"]["duals"][0] > start["learner"]["enforcer"]["duals"][0]
+            states.append(
+                [state["policy"], state["agent"]["optimiser"], state["agent"]["value_function"]["critics"]]
+            )
         tree.map_structure(lambda one, two: np.testing.assert_allclose(two, one, rtol=0, atol=1e-6), *states)
         assert not np.allclose(states[0][0][bias], broken[bias])
         alone.stop()
@@ -95,7 +94,7 @@ class TestTwoLearners:
 
         algo.train()
         actors = algo.workers.learners.actors
-        on_each(actors[1:], lambda learner: setattr(learner.trainer, "loss", failing_loss))
+        on_each(actors[1:], lambda learner: setattr(learner.trainer.agent, "surrogate", failing_loss))
         with pytest.raises(ArithmeticError, match="only the second learner fails"):
             algo.train()
         for actor in actors:
@@ -130,7 +129,7 @@ class TestTwoRunners:
         assert on_each(actors, lambda runner: os.getpid()) == before
 
     def test_an_environment_that_keeps_killing_its_process_ends_the_run(self, algo, notes, monkeypatch):
-        monkeypatch.setattr("rllib_ntk.rllib.remote.MAX_RESTARTS", 0)
+        monkeypatch.setattr("rllib_ntk.cluster.remote.MAX_RESTARTS", 0)
         (notes / "crash").touch()
         with pytest.raises(EnvironmentFault, match="may be crashing its process"):
             algo.train()

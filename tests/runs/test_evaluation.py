@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from rllib_ntk.errors import InputError
+from rllib_ntk.evaluate.history import History
+from rllib_ntk.evaluate.playing import Player
 from rllib_ntk.runs import evaluation
 from rllib_ntk.runs.evaluation import evaluate
-from rllib_ntk.runs.history import History
-from rllib_ntk.runs.playing import Player
 from tests.known_policies import by_name, experiment_on, fixed_policy
 from tests.tiny_envs import Lottery, Plane, Toll
 
@@ -63,7 +63,7 @@ def test_one_episode_decides_nothing():
 
 def test_an_environment_without_end_is_cut_and_certifies_nothing(monkeypatch):
     monkeypatch.setattr(evaluation, "LONGEST", 50)
-    monkeypatch.setattr("rllib_ntk.runs.judging.LONGEST", 50)
+    monkeypatch.setattr("rllib_ntk.evaluate.judging.LONGEST", 50)
     budget = {"cost": "info.cost", "over": "mean", "at_most": 2}
     experiment = experiment_on(Toll, budgets=[budget], length=None)
     result = evaluate(experiment, fixed_policy(experiment, [0, 1]))

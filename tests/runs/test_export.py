@@ -12,10 +12,10 @@ from gymnasium.spaces import Box, Dict, Discrete
 from scipy.special import log_ndtr
 
 from rllib_ntk import InputError, Region, Rule, load_policy
-from rllib_ntk.learning.trainer import build_policy
 from rllib_ntk.policy.guard import Guard
 from rllib_ntk.runs.export import arrays, compatible, export_onnx
 from rllib_ntk.runs.export.model import to_onnx
+from rllib_ntk.train.trainer import build_policy
 from tests.short_training import policy_for, problem_for, settings_with
 from tests.stored_runs import stored_run
 
@@ -101,9 +101,9 @@ def test_past_the_listed_cases_it_warns_and_still_meets_every_bound(monkeypatch,
     policy = sharpened(policy_for(Discrete(5), random_rules(np.random.default_rng(20), 16, 5)))
     (p,) = session_of(to_onnx(policy)).run(None, {"observations": STATES})
     assert "may pick another distribution" in caplog.text
-    plans = policy.guard.plans(policy.problem.fired(STATES))
-    assert ((plans.sets * p[:, None]).sum(2) >= plans.targets - 1e-6).all()
-    assert not p[~plans.allowed].any()
+    active_sets = policy.guard.active_sets(policy.problem.fired(STATES))
+    assert ((active_sets.sets * p[:, None]).sum(2) >= active_sets.targets - 1e-6).all()
+    assert not p[~active_sets.allowed].any()
 
 
 def test_forty_rules_match():
@@ -179,7 +179,7 @@ def test_compatible_sets_cover_exactly_the_patterns_that_the_guard_keeps_whole(s
     conditions = problem_for(Discrete(4), random_rules(np.random.default_rng(seed), 6, 4)).conditions
     table, guard = compatible.compatible_sets(conditions)[0], Guard(conditions, 4)
     for pattern in np.array(list(product([False, True], repeat=len(conditions)))):
-        assert (table >= pattern).all(1).any() == (guard.plan(pattern).kept == pattern).all()
+        assert (table >= pattern).all(1).any() == (guard.active_set(pattern).kept == pattern).all()
 
 
 def test_too_many_ways_to_conflict_are_refused(monkeypatch):

@@ -9,8 +9,6 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from rllib_ntk import InputError, Point, Region, Rule, load_policy
-from rllib_ntk.learning.trainer import build_policy
-from rllib_ntk.runs.ranking import TrialRecord, ranking
 from rllib_ntk.runs.report import write_report
 from rllib_ntk.runs.report.charts import styled
 from rllib_ntk.runs.report.curves import band
@@ -18,6 +16,8 @@ from rllib_ntk.runs.report.plane import choose_plane
 from rllib_ntk.runs.report.prices import rankings
 from rllib_ntk.runs.report.records import Record, grouped
 from rllib_ntk.runs.report.slices import policy_slice
+from rllib_ntk.storage.sweeps import TrialRecord, ranking
+from rllib_ntk.train.trainer import build_policy
 from tests.short_training import policy_for, problem_for, settings_with
 from tests.stored_runs import stored_run
 
@@ -86,19 +86,19 @@ def test_names_stay_text(page):
     assert ("b", "x") not in page.texts
 
 
-def test_pressure_is_charged_to_the_rule_that_was_taught(tmp_path):
-    folder = stored_run(
-        tmp_path, 3, **CARTPOLE | {"budgets": []}
-    )  # an exceeded budget would stop the teaching
-    record = Record(folder, "")
-    pressure = rankings(record, load_policy(folder), record.folder.last_checkpoint()["learner"])[0]
-    assert pressure.entries[0][0] == BOLD
-    assert ("idle", 0, "0.0%") in pressure.entries
+def test_corrections_are_charged_to_the_point_that_pushed_back(tmp_path):
+    points = [
+        {"name": name, "at": {"angle": theta}, "action": 0, sense: bound}
+        for name, theta, sense, bound in (("idle", -0.1, "at_least", 0.01), ("pressed", 0.1, "equals", 0.9))
+    ]
+    record = Record(stored_run(tmp_path, 3, env="CartPole-v1", constraints=points), "")
+    duals = rankings(record, load_policy(tmp_path), record.folder.last_checkpoint()["learner"]["enforcer"])[0]
+    assert duals.entries == [("pressed", 1, "100.0%"), ("idle", 0, "0.0%")]
 
 
 def test_prices_match_their_definitions(finished):
     record, policy = Record(finished, ""), load_policy(finished)
-    learner = record.folder.last_checkpoint()["learner"]
+    learner = record.folder.last_checkpoint()["learner"]["enforcer"]
     *_, guard, budgets = rankings(record, policy, learner)
     states = learner["memory"]["states"]
     states = states[policy.problem.fired(states)[:, 0]]

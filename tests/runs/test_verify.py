@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rllib_ntk import InputError, Region, Rule
-from rllib_ntk.policy.enclosure import Enclosure
-from rllib_ntk.runs.claims import Claim
-from rllib_ntk.runs.prover import Prover
 from rllib_ntk.runs.verify import verify
+from rllib_ntk.verify.output_bounds import OutputBounds
+from rllib_ntk.verify.properties import Property
+from rllib_ntk.verify.prover import Prover
 from tests.proof_policies import linear_policy, random_policy, with_weights
 
 ALL = {"x": [-1, 1]}
@@ -58,7 +58,7 @@ def test_no_state_of_a_box_is_below_its_floor(seed, choice, activation, key):
     policy, rng = mixed_policy(seed, choice, activation, **{key: 0.5}), np.random.default_rng(seed)
     low = sample([-1, -1, -1], np.ones(3), rng, 12).astype(float)
     high = low + np.c_[10 ** rng.uniform(-4, 0, (12, 2)), rng.integers(2 - low[:, 2])]
-    floor = Enclosure(policy).floor(low, high, policy.problem.conditions[0].cells)
+    floor = OutputBounds(policy).floor(low, high, policy.problem.conditions[0].cells)
     states = np.concatenate([sample(low, high, rng, 200), floor.corner[None]]).reshape(-1, 3)
     assert (probability(policy, states).reshape(-1, 12) >= floor.probability).all()
 
@@ -88,11 +88,11 @@ def test_verdicts_turn_at_the_least_probability(seed, choice, activation, key, w
 @pytest.mark.parametrize("seed", range(5))
 def test_the_bounds_alone_never_prove_what_is_false(seed, monkeypatch):
     """With no counterexample accepted, an unsound cut or split would end in `proved`."""
-    monkeypatch.setattr(Claim, "is_broken_at", lambda *_: False)
+    monkeypatch.setattr(Property, "is_broken_at", lambda *_: False)
     build = lambda bound: mixed_policy(seed, CHOICES[1], "relu", when="x + 2 * y < 0.3", at_least=bound)  # noqa: E731
     rng, policy = np.random.default_rng(seed), build(0.5)
-    least = probability(policy, Claim(policy, 0).search(rng)).min()
-    prover = Prover(Claim(build(least + 1e-4), 0), rng)
+    least = probability(policy, Property(policy, 0).search(rng)).min()
+    prover = Prover(Property(build(least + 1e-4), 0), rng)
     while prover.can_advance and prover.boxes < 2000:
         prover.advance()
     assert prover.verdict == "unknown" and 0.9 < prover.share_proved < 1
@@ -118,7 +118,7 @@ def test_a_linear_cut_is_proved_without_tracing_its_edge():
 
 def test_the_share_proved_approaches_the_true_one_from_below():
     policy = linear_policy(Region(within=ALL, action=1, at_least=0.5), slope=[1, 0], offset=0.6)
-    prover = Prover(Claim(policy, 0), np.random.default_rng(0))
+    prover = Prover(Property(policy, 0), np.random.default_rng(0))
     for _ in range(12):
         prover.advance()
     assert prover.verdict == "violated" and 0.79 < prover.share_proved <= 0.8

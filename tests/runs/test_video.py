@@ -8,8 +8,8 @@ from PIL import Image
 from rllib_ntk import InputError, Rule
 from rllib_ntk.runs import video
 from rllib_ntk.runs.evaluation import evaluate_run
-from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.overlay import TAKEN, Overlay
+from rllib_ntk.storage.folder import RunFolder
 from tests.short_training import policy_for
 from tests.stored_runs import stored_run
 

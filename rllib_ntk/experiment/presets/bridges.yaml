@@ -9,7 +9,6 @@ budgets:
     at_most: 0.01
 algorithm:
   entropy: 0.07           # only the goal pays, and the optimum mixes two paths: both must stay explored
-  dual: {patience: 0}     # push from the start, or the short way is learned before the long one is seen
   hidden: [64]            # enough for 225 cells, at a third of the time
   judge_episodes: 100_000 # episodes are cheap, and the more there are, the closer to the limit training aims
 stop: {env_steps: 1_500_000}

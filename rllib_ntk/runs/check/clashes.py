@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ntk.constraints.priority import feasible_point, implications, lower_bounds
 from rllib_ntk.constraints.problem import MAX_SHOWN, Condition, Problem
+from rllib_ntk.evaluate.phrases import counted
 from rllib_ntk.policy.guard import Guard
-from rllib_ntk.runs.phrases import counted
 
 Note = dict[str, Any]
 
@@ -16,10 +17,13 @@ _SAMPLE, _NEAREST, _HALVINGS = 200, 16, 14
 
 
 def note(kind: str, text: str, **figures: Any) -> Note:
+    """One finding about a constraint."""
     return {"kind": kind, "text": text, **figures}
 
 
 class Clashes:
+    """How the rules and regions get in each other's way at some states."""
+
     def __init__(self, problem: Problem, states: np.ndarray) -> None:
         self.problem, self.conditions, self.states = problem, problem.conditions, states
         self.guard, self.fired = Guard(problem.conditions, problem.cells.count), problem.fired(states)
@@ -46,7 +50,7 @@ class Clashes:
                 )
 
     def _opposed(self, first: int, second: int) -> bool:
-        return not self.guard.plan(np.isin(np.arange(len(self.conditions)), [first, second])).kept[second]
+        return feasible_point([self.conditions[first], self.conditions[second]]) is None
 
     def _conflict(self, index: int, opposed: list[int]) -> Iterator[Note]:
         lost, fired = np.flatnonzero(self.fired[:, index] & ~self.kept[:, index]), self.fired[:, index].sum()
@@ -113,6 +117,6 @@ class Clashes:
 
 
 def _implies(that: Condition, this: Condition) -> bool:
-    if this.equal:
-        return that.equal and that.target == this.target and bool((that.cells == this.cells).all())
-    return that.target >= this.target and bool((that.cells <= this.cells).all())
+    sets, targets = lower_bounds([this, that])
+    (implied,) = implications(1.0 * sets, targets, np.ones((1, sets.shape[1])))
+    return bool(implied[: 1 + this.equal, 1 + this.equal :].any(1).all())

@@ -9,10 +9,10 @@ from rllib_ntk.constraints.info import keys_in, unobserved
 from rllib_ntk.constraints.problem import Condition, Limit, Problem
 from rllib_ntk.constraints.sampling import states_in
 from rllib_ntk.errors import InputError
+from rllib_ntk.evaluate.playing import Played
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.runs.check.clashes import Clashes, Note, note
 from rllib_ntk.runs.check.rollouts import roll_out
-from rllib_ntk.runs.playing import Played
 
 STEPS, SECONDS = 5000, 2.0  # for each rollout, whichever comes first
 REGION_STATES = 500

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rllib_ntk.collect.rollout import Rollout
+from rllib_ntk.collect.seeds import stream
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.evaluate.playing import CHUNK_NUMBERS, Played, Player
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.learning.batch import Batch
-from rllib_ntk.learning.seeds import stream
 from rllib_ntk.policy.guard import Guard, guarded
-from rllib_ntk.runs.playing import CHUNK_NUMBERS, Played, Player
 
 EPISODES = 1000
 _CHUNK = 32  # steps between looks at the clock
@@ -19,6 +19,8 @@ _CHUNK = 32  # steps between looks at the clock
 
 class RandomPolicy:
     """Uniform over the actions. Where a Box is unbounded, it reaches 1 beyond zero and every interval's end."""
+
+    noise_size = 0
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.head = problem, self
@@ -32,10 +34,12 @@ class RandomPolicy:
             self.logits = np.log(np.where(high > low, self.high - self.low, 1)).sum(1)
 
     def decide(
-        self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None
+        self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None, noise: np.ndarray | None
     ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
         fired = self.problem.fired(flat)
-        p, _, acted = guarded(np.tile(self.logits, (len(flat), 1)), self.guard.plans(fired & bool(guard)))
+        p, _, acted = guarded(
+            np.tile(self.logits, (len(flat), 1)), self.guard.active_sets(fired & bool(guard))
+        )
         cells = rng.multinomial(1, p).argmax(1)
         actions = rng.uniform(self.low[cells], self.high[cells]) if self.problem.actions.continuous else cells
         return (actions, cells, np.zeros(len(flat))), fired, acted
@@ -45,17 +49,20 @@ class RandomPolicy:
         return actions.astype(layout.dtype) if layout.continuous else actions + layout.start
 
 
-class Rollout(NamedTuple):
+class Trial(NamedTuple):
+    """A random policy's episodes, and the states that it visited."""
+
     played: Played  # without the episode that the end of the rollout cut, unless that is the only one
     states: np.ndarray
 
 
-def roll_out(experiment: Experiment, problem: Problem, guard: bool, steps: int, seconds: float) -> Rollout:
+def roll_out(experiment: Experiment, problem: Problem, guard: bool, steps: int, seconds: float) -> Trial:
+    """Play a uniformly random policy, for at most that many steps and seconds."""
     states: list[np.ndarray] = []
     steps = min(steps, max(1, CHUNK_NUMBERS // problem.observations.size))
 
-    def watch(batch: Batch) -> bool:
-        states.append(batch.observations)
+    def watch(rollout: Rollout) -> bool:
+        states.append(rollout.observations)
         return monotonic() > deadline or sum(map(len, states)) >= steps
 
     # One environment: with several, the long episodes would be the ones that are cut.
@@ -64,4 +71,4 @@ def roll_out(experiment: Experiment, problem: Problem, guard: bool, steps: int, 
         played = player.play(RandomPolicy(problem), EPISODES, seed, guard, watch=watch)
     if played.cut < len(played.episodes):
         played = Played(played.episodes[: len(played.episodes) - played.cut], info_seen=played.info_seen)
-    return Rollout(played, np.concatenate(states))
+    return Trial(played, np.concatenate(states))

@@ -102,6 +102,8 @@ def _arithmetic(op: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]
 
 
 class Value:
+    """An array in an ONNX graph. NumPy's operators on it add nodes."""
+
     __array_ufunc__ = None  # so that `array * value` comes here too
 
     def __init__(self, tape: Tape, name: str, dtype: int) -> None:
@@ -152,6 +154,11 @@ class Value:
     def any(self, axis: int) -> "Value":
         return self.to(float64).sum(axis) > 0
 
+    @property
+    def mT(self) -> "Value":
+        """A stack of matrices, each transposed."""
+        return apply("Transpose", self, perm=[0, 2, 1])
+
     def detach(self) -> "Value":
         return self
 
@@ -163,10 +170,12 @@ clip, round = Value.clip, _function("Round")
 
 
 def take(table: np.ndarray, positions: Value) -> Value:
+    """As `numpy.take`."""
     return apply("Gather", table, positions.to(TensorProto.INT64))
 
 
 def where(condition: Value, yes: Any, no: Any) -> Value:
+    """As `numpy.where`."""
     yes, no = condition.tape.value(yes), condition.tape.value(no)
     if yes.dtype == boolean:  # ONNX Runtime cannot choose between truths
         return (condition & yes) | (~condition & no)
@@ -174,23 +183,28 @@ def where(condition: Value, yes: Any, no: Any) -> Value:
 
 
 def amax(x: Value, axis: int) -> Value:
+    """As `numpy.amax`."""
     return apply("ReduceMax", x, np.array([axis]), keepdims=0)
 
 
 def full_like(x: Value, fill: float) -> Value:
+    """As `numpy.full_like`."""
     shape = apply("Shape", x, dtype=TensorProto.INT64)
     return apply("Expand", float(fill), shape)
 
 
 def zeros_like(x: Value) -> Value:
+    """As `numpy.zeros_like`."""
     return full_like(x, 0)
 
 
 def column_stack(columns: Sequence[Value]) -> Value:
+    """As `numpy.column_stack`."""
     return apply("Concat", *(column[:, None] for column in columns), axis=1)
 
 
 def expm1(x: Value) -> Value:
+    """As `numpy.expm1`."""
     return where(abs(x) < 1e-5, x + x * x / 2, exp(x) - 1)
 
 

@@ -10,10 +10,9 @@ from itertools import combinations, product
 
 import numpy as np
 
+from rllib_ntk.constraints.priority import feasible_point, least_conflict, lower_bounds
 from rllib_ntk.constraints.problem import Condition
-from rllib_ntk.core.lifting import witness_for
 from rllib_ntk.errors import InputError
-from rllib_ntk.policy.guard import bounds_of
 
 MAX_SETS = 4096
 MAX_CHECKS = 10_000  # most of them a linear program
@@ -29,17 +28,17 @@ def compatible_sets(conditions: Sequence[Condition]) -> tuple[np.ndarray, np.nda
     firsts, demand_of = np.unique([demands.index(demand) for demand in demands], return_inverse=True)
     largest = _Search([conditions[i] for i in firsts]).largest()[:, demand_of]
     table = sorted(_with_subsets(conditions, set(map(tuple, largest.tolist()))), key=_smallest_first)
-    return np.array(table), np.array([witness_for(*_bounds(conditions, members)) for members in table])
+    return np.array(table), np.array([feasible_point(_chosen(conditions, members)) for members in table])
 
 
 def _with_subsets(conditions: Sequence[Condition], largest: set[Members]) -> set[Members]:
     """Conditions that share no cell have many witnesses, and where the sweeps do not converge the choice shows.
 
-    So each such subset is listed, to get the same witness as in the guard, as far as there is room.
+    So each such subset is listed, to get the same feasible as in the guard, as far as there is room.
     """
 
     def disjoint(members: Members) -> bool:
-        return any(members) and not _bounds(conditions, members)[0].all(0).any()
+        return any(members) and not lower_bounds(_chosen(conditions, members))[0].all(0).any()
 
     subsets: set[Members] = set()
     for members in sorted(filter(disjoint, largest), key=_smallest_first):
@@ -58,9 +57,8 @@ def _smallest_first(members: Members) -> tuple[int, Members]:
     return sum(members), members
 
 
-def _bounds(conditions: Sequence[Condition], members: Members | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sets, targets = zip(*(bounds_of(conditions[i]) for i in np.flatnonzero(members).tolist()), strict=True)
-    return np.vstack(sets), np.concatenate(targets)
+def _chosen(conditions: Sequence[Condition], members: Members | np.ndarray) -> list[Condition]:
+    return [conditions[i] for i in np.flatnonzero(members).tolist()]
 
 
 class _Search:
@@ -76,22 +74,14 @@ class _Search:
             if first.target + second.target > 1 + 1e-6 and not (first.cells & second.cells).any():
                 self._split([i, j])
         while (broken := next((row for row in self.sets if not self._hold(row)), None)) is not None:
-            self._split(self._conflict_in(broken))
+            self._split(np.flatnonzero(broken)[least_conflict(_chosen(self.conditions, broken))].tolist())
         return self.sets
 
     def _hold(self, members: np.ndarray) -> bool:
         if (key := members.tobytes()) not in self._holds:
             self._refuse_past(len(self._holds), MAX_CHECKS, "combinations to check")
-            self._holds[key] = witness_for(*_bounds(self.conditions, members)) is not None
+            self._holds[key] = feasible_point(_chosen(self.conditions, members)) is not None
         return self._holds[key]
-
-    def _conflict_in(self, members: np.ndarray) -> list[int]:
-        """Members that cannot hold together, none of which can be left out."""
-        members = members.copy()
-        for i in np.flatnonzero(members):
-            members[i] = False
-            members[i] = self._hold(members)
-        return np.flatnonzero(members).tolist()
 
     def _split(self, conflict: list[int]) -> None:
         holding = self.sets[:, conflict].all(1)

@@ -1,14 +1,15 @@
-"""The guard as ONNX nodes: what `Guard.plan` and `lift` do row by row, done for a whole batch with masks."""
+"""The guard as ONNX nodes: what `Guard.active_set` and `kl_project` do row by row, for a whole batch."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from onnx import TensorProto
 
+from rllib_ntk.constraints.priority import lower_bounds, needed
 from rllib_ntk.constraints.problem import Condition
-from rllib_ntk.core.lifting import MAX_SWEEPS, TOLERANCE, blend, sweep
+from rllib_ntk.core.kl_projection import MAX_SWEEPS, TOLERANCE, blend, sweep
 from rllib_ntk.errors import InputError
-from rllib_ntk.policy.guard import bounds_of, masked_softmax
+from rllib_ntk.policy.guard import masked_softmax
 from rllib_ntk.runs.export import arrays as xp
 from rllib_ntk.runs.export.arrays import Value
 from rllib_ntk.runs.export.compatible import compatible_sets
@@ -17,24 +18,25 @@ MAX_CONDITIONS = 500
 
 
 def guarded(logits: Value, flat: Value, conditions: Sequence[Condition]) -> Value:
+    """The guard as a graph: the cells' probabilities [n, cells], from their logits and the flat observations."""
     if len(conditions) > MAX_CONDITIONS:
         raise InputError(
             f"constraints: there are {len(conditions):,} rules and regions, and at most {MAX_CONDITIONS} can "
             "be exported. Join those that ask for the same thing with 'or'."
         )
     fired = [condition.holds_on(flat, xp) for condition in conditions]
-    kept, listed_witness = _kept(fired, *compatible_sets(conditions))
-    bounds = [bounds_of(condition) for condition in conditions]
-    sets, targets = (np.concatenate(parts).astype(np.float64) for parts in zip(*bounds, strict=True))
-    active = kept[:, [i for i, (_, own) in enumerate(bounds) for _ in own]]
+    kept, listed = _kept(fired, *compatible_sets(conditions))
+    sets, targets = (part.astype(np.float64) for part in lower_bounds(conditions))
+    active = kept[:, [i for i, condition in enumerate(conditions) for _ in range(1 + condition.equal)]]
 
     allowed = active @ ((1 - sets) * (targets == 1)[:, None]) == 0
     common = (active @ (1 - sets) == 0).to(xp.float64)
     size = common.sum(1)[:, None]
-    witness = xp.where(size > 0, common / size.clip(min=1), listed_witness)
-    needed = _needed(active, sets, targets, allowed)
+    feasible = xp.where(size > 0, common / size.clip(min=1), listed)
     q = masked_softmax(logits, allowed, xp)
-    return _lift(q, allowed[:, None] * sets, needed * targets, witness, len(targets))
+    return _kl_project(
+        q, allowed[:, None] * sets, needed(active, sets, targets, allowed) * targets, feasible, len(targets)
+    )
 
 
 def _kept(fired: Sequence[Value], table: np.ndarray, witnesses: np.ndarray) -> tuple[Value, Value]:
@@ -49,17 +51,7 @@ def _kept(fired: Sequence[Value], table: np.ndarray, witnesses: np.ndarray) -> t
     return xp.column_stack(kept), xp.apply("Gather", witnesses, smallest)
 
 
-def _needed(active: Value, sets: np.ndarray, targets: np.ndarray, allowed: Value) -> Value:
-    """Leave out a bound that the masks or another bound imply. Of two that are alike, the later stays."""
-    wanted = active & (allowed @ (1 - sets).T > 0)
-    # [n, i, j]: bound j implies bound i.
-    implied = ((allowed[:, None] * (1 - sets)) @ sets.T == 0) & (targets >= targets[:, None])
-    later = np.triu(np.ones((len(targets), len(targets)), bool), 1)
-    yields = implied & (~xp.apply("Transpose", implied, perm=[0, 2, 1]) | later)
-    return wanted & ~(yields & wanted[:, None]).any(2)
-
-
-def _lift(q: Value, sets: Value, targets: Value, witness: Value, count: int) -> Value:
+def _kl_project(q: Value, sets: Value, targets: Value, feasible: Value, count: int) -> Value:
     """Rows stop moving as they converge, and the loop ends when all have."""
 
     def gaps(p: Value) -> Value:
@@ -73,4 +65,4 @@ def _lift(q: Value, sets: Value, targets: Value, witness: Value, count: int) -> 
 
     short = (gaps(q) > 0).any(1)
     p, _, unsettled = q.tape.repeat(step, MAX_SWEEPS, short.any(0), q, xp.full_like(targets, 1), short)
-    return xp.where(unsettled[:, None], blend(p, witness, sets, targets, xp), p)
+    return xp.where(unsettled[:, None], blend(p, feasible, sets, targets, xp), p)

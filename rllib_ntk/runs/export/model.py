@@ -15,13 +15,12 @@ from onnx import helper
 
 from rllib_ntk import __version__
 from rllib_ntk.errors import InputError
-from rllib_ntk.policy.distributions import Gaussian, log_normal_mass
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE
 from rllib_ntk.runs.export import arrays as xp
 from rllib_ntk.runs.export.arrays import Tape, Value
 from rllib_ntk.runs.export.guarding import guarded
-from rllib_ntk.runs.folder import RunFolder
+from rllib_ntk.storage.folder import RunFolder
 
 FORMAT = 2
 INPUT = "observations"
@@ -56,14 +55,10 @@ def _objection(run: RunFolder) -> str | None:
 
 def to_onnx(policy: Policy) -> onnx.ModelProto:
     """[n, features] in, at their own precision; `policy.probs` out, and for a Box also `mean` and `std`."""
-    problem, head, tape = policy.problem, policy.head, Tape()
+    problem, tape = policy.problem, Tape()
     precision = helper.np_dtype_to_tensor_dtype(problem.observations.dtype)
     flat = Value(tape, INPUT, precision).to(xp.float64)
-    logits = outputs = tape.include(_traced(policy), flat, xp.float32).to(xp.float64)
-    gaussian = {}
-    if isinstance(head, Gaussian):
-        logits, std = _cell_logits(head, outputs), head.mean_and_std(torch.zeros(1))[1]
-        gaussian = {"mean": outputs * head.half_width + head.centre, "std": xp.full_like(outputs, 1) * std}
+    logits, further = policy.head.exported(tape.include(_traced(policy), flat, xp.float32).to(xp.float64), xp)
     if policy.guarded and problem.conditions:
         probabilities = guarded(logits, flat, problem.conditions)
     else:
@@ -71,7 +66,7 @@ def to_onnx(policy: Policy) -> onnx.ModelProto:
     graph = tape.graph(
         helper.make_tensor_value_info(INPUT, precision, ["batch", problem.observations.size]),
         {"probabilities": (probabilities, ["batch", problem.cells.count])}
-        | {name: (value, ["batch", problem.actions.size]) for name, value in gaussian.items()},
+        | {name: (value, ["batch", problem.actions.size]) for name, value in further.items()},
     )
     model = helper.make_model_gen_version(
         graph,
@@ -105,14 +100,6 @@ def _traced(policy: Policy) -> onnx.ModelProto:
             "Build it from layers that ONNX has."
         ) from error
     return onnx.load_from_string(file.getvalue())
-
-
-def _cell_logits(head: Gaussian, outputs: Value) -> Value:
-    if not head.cut:
-        return xp.zeros_like(outputs[:, [0]])
-    mean, std = outputs[:, None, head.cut], head.log_std.detach().double().exp().numpy()[head.cut]
-    low, high = ((ends.numpy()[:, head.cut] - mean) / std for ends in (head.low, head.high))
-    return log_normal_mass(low, high, xp).sum(2)
 
 
 def _metadata(policy: Policy) -> dict[str, Any]:

@@ -39,6 +39,8 @@ _STYLE: dict[Any, Any] = {
 
 @dataclass
 class Chart:
+    """A plot with its title and a note on how to read it."""
+
     title: str
     note: str
     axes: Axes
@@ -56,6 +58,7 @@ class Chart:
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Charts that are made inside this take the report's style."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore", "Glyph .* missing"
@@ -64,4 +67,5 @@ def styled() -> Iterator[None]:
 
 
 def new_axes(height: float = 2.3) -> Axes:
+    """A figure of the report's width, which pyplot does not know of."""
     return Figure((4.6, height), layout="constrained").add_subplot()

@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from rllib_ntk.runs.report.charts import COLOURS, INK, Chart, new_axes
 from rllib_ntk.runs.report.records import Group
-from rllib_ntk.runs.tables import Table
+from rllib_ntk.storage.tables import Table
 
 BINS = 80
 EPISODES_PER_BIN = 5  # at least, on average
@@ -17,6 +17,7 @@ MAX_BUDGETS = 12
 
 
 def learning_charts(groups: Sequence[Group]) -> list[Chart]:
+    """The returns, and how the constraints held during training."""
     charts = [
         _curve(groups, "episodes", "return", "Return", "Per training episode."),
         _curve(
@@ -39,6 +40,7 @@ def learning_charts(groups: Sequence[Group]) -> list[Chart]:
 
 
 def budget_charts(groups: Sequence[Group]) -> Iterator[Chart]:
+    """Each budget's cost and multiplier during training."""
     limits = [group.runs[0].limits() for group in groups]
     for name in list(dict.fromkeys(name for own in limits for name in own))[:MAX_BUDGETS]:
         lines = sorted({own[name] for own in limits if name in own})

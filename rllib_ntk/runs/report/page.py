@@ -12,12 +12,13 @@ import jinja2
 from rllib_ntk import __version__
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.storage import POLICY_FILE, load_policy
-from rllib_ntk.runs.folder import RunFolder
 from rllib_ntk.runs.report.charts import COLOURS, styled
 from rllib_ntk.runs.report.curves import budget_charts, learning_charts
 from rllib_ntk.runs.report.prices import Ranking, rankings
 from rllib_ntk.runs.report.records import SWEEP, Group, Record, grouped, runs_in
 from rllib_ntk.runs.report.slices import Slice, policy_slice
+from rllib_ntk.storage.folder import RunFolder
+from rllib_ntk.storage.migration import migrated
 
 REPORT = "report.html"
 MAX_RUNS = 2000
@@ -26,6 +27,8 @@ MAX_DETAILS = 3  # groups whose first run gets a slice and prices
 
 @dataclass
 class Detail:
+    """What the report shows of one run alone."""
+
     record: Record
     slice: Slice | None
     rankings: list[Ranking]
@@ -86,13 +89,13 @@ def _render(records: list[Record], allow_code: bool, **heading: Any) -> str:
 
 def _detail(group: Group, allow_code: bool) -> Detail:
     record = group.runs[0]
-    learner = (record.folder.last_checkpoint() or {}).get("learner", {})
     if record.policy_is_code and not allow_code:
-        return Detail(record, None, rankings(record, None, learner))
+        return Detail(record, None, rankings(record, None, {}))
     policy = record.folder.policy() if allow_code else load_policy(record.folder.require(POLICY_FILE))
-    return Detail(
-        record, policy_slice(policy, learner.get("statistics", {})), rankings(record, policy, learner)
-    )
+    state = record.folder.last_checkpoint()
+    learner = migrated(state, policy.problem)["learner"] if state else {}
+    drawing = policy_slice(policy, learner.get("normaliser", {}))
+    return Detail(record, drawing, rankings(record, policy, learner.get("enforcer", {})))
 
 
 def _figure(value: Any) -> str:

@@ -15,6 +15,8 @@ PROBES = 128
 
 @dataclass
 class Plane:
+    """A grid of states along which to draw a policy."""
+
     features: list[int]  # one or two
     ticks: list[np.ndarray]  # the values along each
     base: np.ndarray  # where the other features are held

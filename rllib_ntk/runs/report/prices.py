@@ -14,16 +14,18 @@ MAX_ENTRIES = 12
 
 @dataclass
 class Ranking:
+    """Constraints in order of one measure of what they cost."""
+
     title: str
     method: str
     entries: list[tuple[str, float, str]]  # a name, its share of the largest, and the figure in words
 
 
-def rankings(record: Record, policy: Policy | None, learner: dict[str, Any]) -> list[Ranking]:
-    """`learner` is the learner's part of the last checkpoint, or empty."""
+def rankings(record: Record, policy: Policy | None, enforcer: dict[str, Any]) -> list[Ranking]:
+    """`enforcer` is the enforcer's part of the last checkpoint, or empty."""
     found = [_budgets(record)]
     if policy:
-        found = [_pressure(policy, learner), _guard(policy, learner), *found]
+        found = [_corrections(policy, enforcer), _guard(policy, enforcer), *found]
     return [ranking for ranking in found if ranking.entries]
 
 
@@ -33,22 +35,23 @@ def _ranking(title: str, method: str, entries: list[tuple[str, float, str]]) -> 
     return Ranking(title, method, [(name, size / largest, words) for name, size, words in entries])
 
 
-def _pressure(policy: Policy, learner: dict[str, Any]) -> Ranking:
-    pressure = learner.get("pressure", np.zeros(0))
-    shares = pressure / pressure.sum() if pressure.any() else ()
+def _corrections(policy: Policy, enforcer: dict[str, Any]) -> Ranking:
+    duals = enforcer.get("duals", np.zeros(0))
+    shares = duals / duals.sum() if duals.any() else ()
     return _ranking(
         "Corrections to the weights",
-        "Each constraint's share of the projection's multipliers, summed over training: how hard it had to "
+        "Each point's share of the projection's multipliers, summed over training: how hard it had to "
         "push back after the updates. That is effort, not lost return.",
         [
             (str(constraint.name), share, f"{share:.1%}")
             for constraint, share in zip(policy.problem.constraints, shares, strict=False)
+            if constraint.kind == "point"
         ],
     )
 
 
-def _guard(policy: Policy, learner: dict[str, Any]) -> Ranking:
-    states, entries = learner.get("memory", {}).get("states", ())[-MAX_STATES:], []
+def _guard(policy: Policy, enforcer: dict[str, Any]) -> Ranking:
+    states, entries = enforcer.get("memory", {}).get("states", ())[-MAX_STATES:], []
     if len(states) and policy.guarded:
         bare, guarded = (policy.cell_probabilities(states, guard) for guard in (False, True))
         logs = np.log(np.maximum([guarded, bare], 1e-300))

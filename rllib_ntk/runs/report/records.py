@@ -10,9 +10,9 @@ from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.limits import limit_of
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.reading import read_yaml
-from rllib_ntk.runs.folder import EXPERIMENT, SUMMARY, RunFolder
-from rllib_ntk.runs.ranking import SWEEP, SWEEP_FORMAT
-from rllib_ntk.runs.tables import EPISODES, UPDATES, read_table
+from rllib_ntk.storage.folder import EXPERIMENT, SUMMARY, RunFolder
+from rllib_ntk.storage.sweeps import SWEEP, SWEEP_FORMAT
+from rllib_ntk.storage.tables import EPISODES, UPDATES, read_table
 
 
 def runs_in(path: Path) -> tuple[list[Path], dict[str, str]]:
@@ -62,6 +62,8 @@ class Record:
 
 @dataclass
 class Group:
+    """Runs that differ only in their seed."""
+
     label: str
     runs: list[Record]
 

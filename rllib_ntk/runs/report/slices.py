@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, to_rgba_array
 
-from rllib_ntk.policy.distributions import Gaussian
+from rllib_ntk.policy.heads import Gaussian
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.runs.report.charts import COLOURS, INK, Chart, new_axes
 from rllib_ntk.runs.report.plane import Plane, choose_plane, response
@@ -21,11 +21,14 @@ _BLUES = LinearSegmentedColormap.from_list("blues", ["#f7faff", "#4f86f0"])  # l
 
 @dataclass
 class Slice:
+    """Pictures of the policy on one plane of states."""
+
     caption: str
     charts: list[Chart]
 
 
 def policy_slice(policy: Policy, statistics: dict[str, Any]) -> Slice:
+    """Draw the policy along the features that its constraints read most."""
     plane = choose_plane(policy, statistics)
     drawing = _Drawing(policy, plane)
     if len(plane.features) == 1:

@@ -11,7 +11,7 @@ from pathlib import Path
 import ray  # first, so that it has read its variables before we could set any
 
 from rllib_ntk import ConstrainedPGConfig
-from rllib_ntk.rllib.startup import ensure_ray
+from rllib_ntk.cluster.startup import ensure_ray
 
 FILE = Path(__file__).parents[1] / "track" / "experiment.yaml"
 

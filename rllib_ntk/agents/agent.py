@@ -1,0 +1,64 @@
+"""What every agent does."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rllib_ntk.agents.lagrangian import Lagrangian
+from rllib_ntk.collect.collector import Request
+from rllib_ntk.collect.rollout import Rollout
+from rllib_ntk.core.optimiser import Optimiser
+from rllib_ntk.core.weights import trainable
+from rllib_ntk.enforce.enforcer import Enforcer
+from rllib_ntk.policy.encoder import Layer
+
+FIRST_CORRELATION, CORRELATED_STEPS = 0.8, 30_000
+
+
+class Agent(ABC):
+    """Turns rollouts into gradient steps of the policy, on the reward less the multipliers times the costs.
+
+    With several learners, each has one agent, and all see the same rollout and draw the same random numbers. So
+    branch only on values that all have alike, take gradients on `group.shard`, and `group.sum` them.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {}  # for the settings that are left out
+    envs_per_runner: ClassVar[int] = 1
+
+    def __init__(self, enforcer: Enforcer, lagrangian: Lagrangian, rng: np.random.Generator) -> None:
+        self.enforcer, self.lagrangian, self.rng = enforcer, lagrangian, rng
+        self.policy, self.settings, self.group = enforcer.policy, lagrangian.settings, enforcer.group
+        weights = [*trainable(self.policy.network.mlp), *trainable(self.policy.head)]
+        self.optimiser = Optimiser(weights, str(self.settings.optimizer), float(self.settings.lr or 0))
+
+    @classmethod
+    @abstractmethod
+    def request(cls, batch_steps: int | None, env_steps: int, envs: int) -> Request:
+        """What to collect next, after `env_steps` steps, with `envs` environments on each runner.
+
+        It does not depend on the run's stops, so a run that is extended equals one that was longer from the start.
+        """
+
+    @abstractmethod
+    def update(self, rollout: Rollout) -> dict[str, float]:
+        """Learn from it, and return metrics. The multipliers move before this, and the points are restored after."""
+
+    def first_layers(self) -> list[Layer]:
+        """Those of its own networks that read the policy's inputs, so that a change of scaling can be folded in."""
+        return []
+
+    def state(self) -> dict[str, Any]:
+        """Plain values and arrays, without any hyperparameter."""
+        return {"optimiser": self.optimiser.state()}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.optimiser.load_state(state["optimiser"])
+
+
+def early_correlation(env_steps: int) -> float:
+    """Of a continuous action's noise between steps. Independent noise cancels out, and explores little.
+
+    It ends early, so that costs are then measured on the policy that will be saved.
+    """
+    return FIRST_CORRELATION * max(0, 1 - env_steps / CORRELATED_STEPS) ** 0.25

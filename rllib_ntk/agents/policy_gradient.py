@@ -1,0 +1,124 @@
+"""What the on-policy agents share: passes over one rollout, up the gradient of an advantage-weighted objective."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rllib_ntk.agents.advantages import advantages_and_targets
+from rllib_ntk.agents.agent import Agent
+from rllib_ntk.agents.lagrangian import Lagrangian
+from rllib_ntk.agents.value_function import ValueFunction
+from rllib_ntk.collect.rollout import Rollout
+from rllib_ntk.core.losses import approximate_kl
+from rllib_ntk.enforce.enforcer import Enforcer
+from rllib_ntk.policy.encoder import Layer
+
+SLOWEST, POWER, FULL_FROM = 0.1, 0.75, 0.5  # of the learning-rate schedule
+CANCELLING = 1
+METRICS = "policy_loss", "entropy", "kl", "clip_fraction"
+
+
+class PolicyGradient(Agent):
+    """Minimises Σ (surrogate − entropy weight · entropy), divided by the minibatch's size unless by SGD."""
+
+    has_critics: ClassVar[bool] = True
+    bootstraps: ClassVar[bool] = False  # its advantages are GAE's, and not those of whole returns
+    minibatches: ClassVar[int] = 1  # in each pass, by default
+
+    def __init__(self, enforcer: Enforcer, lagrangian: Lagrangian, rng: np.random.Generator) -> None:
+        super().__init__(enforcer, lagrangian, rng)
+        self.value_function: ValueFunction | None = None
+        if self.has_critics:
+            seed = int(rng.integers(2**31))
+            self.value_function = ValueFunction(self.policy, self.settings, self.bootstraps, seed, self.group)
+        self.pace, self.updates, self.deviations = 1.0, 0, 0.0
+
+    @abstractmethod
+    def surrogate(self, logp: Tensor, old_logp: Tensor, advantages: Tensor) -> Tensor:
+        """[n]: each step's loss."""
+
+    @abstractmethod
+    def normalised(self, advantages: np.ndarray, rollout: Rollout) -> np.ndarray:
+        """The Lagrangian's advantages [n], as the surrogate takes them."""
+
+    def update(self, rollout: Rollout) -> dict[str, float]:
+        size, length = self.settings.minibatch or -(-len(rollout) // self.minibatches), self.lagrangian.length
+        if self.value_function:
+            advantages, metrics = self.value_function.learn(rollout, length, size, self.rng)
+        else:
+            advantages, metrics = (
+                advantages_and_targets(rollout, self.policy.problem, self.settings.gamma, length)[0],
+                {},
+            )
+        weighed = advantages * self.lagrangian.weights(advantages.var(0))
+        combined = weighed.sum(1)
+        self._set_pace(float(advantages[:, 0].std()), combined.std() / (weighed.std(0).max() or 1))
+        return metrics | self._descend(rollout, self.normalised(combined, rollout), size)
+
+    def _set_pace(self, deviation: float, left: float) -> None:
+        """The share of the learning rate and the clip range to use: less once advantages are smaller than they were.
+
+        Standardised advantages and Adam make every update equally large, so that noise would undo a solved task.
+        """
+        self.updates, self.deviations = self.updates + 1, self.deviations + deviation
+        if self.settings.adaptive_pace and self.deviations:
+            solved = min(1, deviation * self.updates / self.deviations / FULL_FROM) ** POWER
+            self.pace = max(SLOWEST, float(solved * min(1, left) ** CANCELLING))
+
+    def _descend(self, rollout: Rollout, advantages: np.ndarray, size: int) -> dict[str, float]:
+        policy, tensor, count = self.policy, self.policy.tensor, len(rollout)
+        inputs = policy.network.encoder(tensor(rollout.observations))
+        old_logp, weights = tensor(rollout.logp).to(inputs.dtype), tensor(advantages).to(inputs.dtype)
+        steps = inputs, tensor(rollout.actions), tensor(rollout.cells), old_logp, weights
+        active = policy.guard.active_sets(rollout.fired) if policy.guarded and rollout.fired.any() else None
+        for passes_left in reversed(range(self.settings.epochs or 1)):
+            order = self.rng.permutation(count) if self.bootstraps and size < count else np.arange(count)
+            rows, totals = tensor(order), old_logp.new_zeros(len(METRICS))
+            shuffled = [each[rows] for each in steps]
+            for start in range(0, count, size):
+                end = min(start + size, count)
+                shard = self.group.shard(end - start)
+                mine = slice(start + shard.start, start + shard.stop)
+                inputs, actions, cells, old_logp, weights = (each[mine] for each in shuffled)
+                outputs = policy.network.mlp(inputs)
+                logp, entropy = policy.head.evaluate(
+                    outputs, actions, cells, active and active.rows(order[mine])
+                )
+                surrogate = self.surrogate(logp, old_logp, weights).sum()
+                loss = surrogate.sub(entropy, alpha=self.settings.entropy or 0)
+                for term in policy.head.regulariser(outputs), self.enforcer.penalty(rows[mine]):
+                    loss = loss + term if torch.is_tensor(term) else loss
+                self._step(loss, rows[start:end])
+                if not passes_left:
+                    totals += self._measured(surrogate, entropy, logp, old_logp)
+        return dict(zip(METRICS, (self.group.sum(totals) / count).tolist(), strict=True))
+
+    def _step(self, loss: Tensor, rows: Tensor) -> None:
+        gradient = self.group.sum(self.optimiser.gradient(loss))
+        if self.settings.optimizer != "sgd":
+            gradient /= len(rows)
+        self.enforcer.adjust(gradient, rows, self.rng)
+        self.optimiser.step(gradient, self.pace)
+        self.policy.head.keep_in_range()
+
+    @torch.no_grad()
+    def _measured(self, surrogate: Tensor, entropy: Tensor, logp: Tensor, old_logp: Tensor) -> Tensor:
+        clipped = (logp - old_logp).expm1().abs() > self.pace * self.settings.clip
+        sums = surrogate, entropy, approximate_kl(logp, old_logp).sum(), clipped.sum()
+        return torch.stack([each.to(logp.dtype) for each in sums])
+
+    def first_layers(self) -> list[Layer]:
+        return [self.value_function.critics.first_layer()] if self.value_function else []
+
+    def state(self) -> dict[str, Any]:
+        own = {"value_function": self.value_function.state()} if self.value_function else {}
+        return super().state() | own | {"schedule": [self.updates, self.deviations]}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
+        self.updates, self.deviations = state["schedule"]
+        if self.value_function:
+            self.value_function.load_state(state["value_function"])

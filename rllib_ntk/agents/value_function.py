@@ -1,0 +1,133 @@
+"""Advantages from the critics, and the critics' own training."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from rllib_ntk.agents.advantages import advantages_and_targets
+from rllib_ntk.agents.critics import Critics
+from rllib_ntk.collect.rollout import Rollout
+from rllib_ntk.core.optimiser import Optimiser
+from rllib_ntk.core.process_group import ProcessGroup
+from rllib_ntk.core.returns import explained_variance
+from rllib_ntk.core.weights import trainable
+from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.policy.policy import Policy
+
+REPLAY_STEPS = 4096
+REPLAY_NUMBERS = 2_000_000  # so that images are not replayed at a hundred times the cost
+
+
+class ValueFunction:
+    """The critics learn from the last few rollouts, with targets that are worked out afresh.
+
+    One small rollout holds few episode ends, and a critic fitted to it alone forgets what the others taught it.
+    """
+
+    def __init__(
+        self, policy: Policy, settings: Settings, bootstraps: bool, seed: int, group: ProcessGroup
+    ) -> None:
+        self.policy, self.settings, self.bootstraps, self.group = policy, settings, bootstraps, group
+        encoder, budgets = policy.network.encoder, len(policy.problem.limits)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.critics = Critics(encoder.size + bool(budgets), settings.critic_hidden, 1 + budgets)
+        self.optimiser = Optimiser(
+            trainable(self.critics.to(encoder.mean.device)), "adam", settings.critic_lr
+        )
+        self.recent: list[Rollout] = []
+        self.longest_episode = 1
+        self.centre: np.ndarray | None = None
+        self.endings: set[int] = set()  # up to two of the lengths seen; negative if truncated
+
+    def learn(
+        self, rollout: Rollout, length: float, size: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        """The rollout's advantages [n, 1 + budgets] under the critics as they were, and metrics.
+
+        `length` is an episode's usual one, and `size` that of a minibatch.
+        """
+        room = min(REPLAY_STEPS, REPLAY_NUMBERS // self.policy.network.encoder.size)
+        self.recent.append(rollout)
+        while len(self.recent) > 1 and sum(map(len, self.recent)) > room:
+            del self.recent[0]
+        steps, count, size = Rollout.join(self.recent), len(rollout), min(size, len(rollout))
+        inputs = self._inputs(steps)
+        mine = self.critics.values(inputs[self.group.shard(len(inputs))])
+        values, reached = np.split(self.group.gather(mine, len(inputs)).cpu().numpy(), [len(steps)])
+        after, trace = (reached, self.settings.gae_lambda) if self.bootstraps else (0.0, 1.0)
+        advantages, returns = advantages_and_targets(
+            steps,
+            self.policy.problem,
+            self.settings.gamma,
+            length,
+            values,
+            after,
+            trace,
+            self._centre(rollout),
+        )
+        targets = self.critics.standardise(self.policy.tensor(returns)).float()
+        at_stake = self.policy.tensor(np.column_stack([np.ones(len(steps), bool), ~steps.settled])).float()
+        draws = rng.integers(len(steps), size=((self.settings.epochs or 1) * -(-count // size), size))
+        rows = self.policy.tensor(draws[:, self.group.shard(size)])
+        for chosen, wanted, counted in zip(rows, targets[rows].mT, at_stake[rows].mT / size, strict=True):
+            loss = (
+                counted
+                * mse_loss(self.critics.forward(inputs.index_select(0, chosen)), wanted, reduction="none")
+            ).sum()
+            self.optimiser.step(self.group.sum(self.optimiser.gradient(loss)))
+        if count > room / 2:
+            self.recent.clear()  # the next rollout would push it out, so it need not be checkpointed
+        return advantages[-count:], {
+            "critic_loss": self.group.sum(loss.detach()).item(),
+            "explained_variance": explained_variance(values[-count:, 0], returns[-count:, 0]),
+        }
+
+    def _centre(self, rollout: Rollout) -> np.ndarray | float:
+        """What to take off each step's reward and costs: their first means, while all episodes end alike.
+
+        A constant then changes no advantage, and a large one would drown them in the critics' errors.
+        """
+        if self.centre is None:
+            plain = [limit.over != "mean" and not limit.once for limit in self.policy.problem.limits]
+            self.centre = np.append(rollout.rewards.mean(), rollout.costs.mean(0) * plain)
+        lengths = np.where(rollout.terminated, 1, -1) * (rollout.timesteps + 1)
+        self.endings = set(
+            sorted({*self.endings, *lengths[rollout.terminated | rollout.truncated].tolist()})[:2]
+        )
+        return self.centre if len(self.endings) < 2 else 0.0
+
+    def _inputs(self, steps: Rollout) -> Tensor:
+        """For the steps, then the ends of their segments. A cost's sum ends at the time limit, so time counts."""
+        states = self.policy.tensor(np.concatenate([steps.observations, steps.reached]))
+        inputs = self.policy.network.encoder(states).float()
+        if not self.policy.problem.limits:
+            return inputs
+        times = np.append(steps.timesteps, steps.timesteps[steps.last] + 1)
+        self.longest_episode = max(self.longest_episode, int(times.max()))
+        return torch.column_stack([inputs, self.policy.tensor(2 * times / self.longest_episode - 1).float()])
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "critics": {
+                name: value.cpu().numpy().copy() for name, value in self.critics.state_dict().items()
+            },
+            "optimiser": self.optimiser.state(),
+            "replay": [rollout.arrays() for rollout in self.recent],
+            "longest_episode": self.longest_episode,
+            "centre": self.centre,
+            "endings": sorted(self.endings),
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.critics.load_state_dict({name: torch.tensor(value) for name, value in state["critics"].items()})
+        self.optimiser.load_state(state["optimiser"])
+        self.recent = [Rollout(**arrays) for arrays in state["replay"]]
+        self.longest_episode, self.centre, self.endings = (
+            state["longest_episode"],
+            state["centre"],
+            {*state["endings"]},
+        )

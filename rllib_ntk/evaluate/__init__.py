@@ -1,0 +1,1 @@
+"""Evidence from episodes: confidence bounds, verdicts and model selection."""

@@ -1,0 +1,1 @@
+"""The language of `when`, `cost` and `define`: its syntax, and its meaning on arrays and on intervals."""

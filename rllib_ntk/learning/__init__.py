@@ -1,1 +1,0 @@
-"""What EnvRunners and Learners do, free of Ray: sample, update, correct."""

@@ -1,0 +1,1 @@
+"""An environment's observations and actions as flat vectors, with their names and bounds."""

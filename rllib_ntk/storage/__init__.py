@@ -1,0 +1,1 @@
+"""Run folders, on a disk or in a bucket: their checkpoints and tables."""

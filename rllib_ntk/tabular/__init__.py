@@ -1,0 +1,1 @@
+"""Constrained problems that are small enough to solve exactly, and their duals."""

@@ -1,0 +1,1 @@
+"""A run: its updates, its record and its ending."""

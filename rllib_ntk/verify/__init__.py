@@ -1,0 +1,1 @@
+"""Proofs about a policy: bound propagation, branch and bound, and repair."""
