@@ -62,7 +62,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "No discount in the cost critics": {"agents.advantages.COST_GAMMA": 1.0},
     "No warm-up of the multipliers": {"agents.lagrangian.IN_REACH": -1},
     "One gain, whatever the reward wants": {"agents.lagrangian.LEAST_GAIN": 1},
-    "No centring": {"agents.value_function.ValueFunction._centre": lambda *_: 0.0},
+    "No centring": {"agents.centring.Centring.after": lambda *_: 0.0},
     "Independent noise": {"agents.agent.FIRST_CORRELATION": 0},
     "No critic replay": {"agents.value_function.REPLAY_STEPS": 0},
     "A constant learning rate": {"agents.policy_gradient.SLOWEST": 1},

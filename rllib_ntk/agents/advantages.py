@@ -9,7 +9,7 @@ from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.core.returns import generalised_advantages
 
-COST_GAMMA, COST_TRACE = 0.99, 1.0
+COST_GAMMA, COST_TRACE = 0.99, 0.7
 
 
 def reward_and_costs(rollout: Rollout, problem: Problem, length: float) -> np.ndarray:

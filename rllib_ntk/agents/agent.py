@@ -1,9 +1,13 @@
 """What every agent does."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rllib_ntk.agents.lagrangian import Lagrangian
 from rllib_ntk.collect.collector import Request
@@ -25,6 +29,7 @@ class Agent(ABC):
 
     defaults: ClassVar[dict[str, Any]] = {}  # for the settings that are left out
     envs_per_runner: ClassVar[int] = 1
+    replays: ClassVar[bool] = False  # it learns from all earlier rollouts, so the run stores them
 
     def __init__(self, enforcer: Enforcer, lagrangian: Lagrangian, rng: np.random.Generator) -> None:
         self.enforcer, self.lagrangian, self.rng = enforcer, lagrangian, rng
@@ -44,6 +49,18 @@ class Agent(ABC):
     def update(self, rollout: Rollout) -> dict[str, float]:
         """Learn from it, and return metrics. The multipliers move before this, and the points are restored after."""
 
+    def remember(self, rollout: Rollout) -> None:  # noqa: B027
+        """For an agent that `replays`: take back, after `load_state`, a rollout that it has learned from."""
+
+    def descend(self, loss: Tensor, rows: Tensor, count: int, pace: float = 1.0) -> None:
+        """One step of the policy, on a loss summed over `count` states. `rows` of the rollout go to the enforcer."""
+        gradient = self.group.sum(self.optimiser.gradient(loss))
+        if self.settings.optimizer != "sgd":
+            gradient /= count
+        self.enforcer.adjust(gradient, rows, self.rng)
+        self.optimiser.step(gradient, pace)
+        self.policy.head.keep_in_range()
+
     def first_layers(self) -> list[Layer]:
         """Those of its own networks that read the policy's inputs, so that a change of scaling can be folded in."""
         return []
@@ -62,3 +79,11 @@ def early_correlation(env_steps: int) -> float:
     It ends early, so that costs are then measured on the policy that will be saved.
     """
     return FIRST_CORRELATION * max(0, 1 - env_steps / CORRELATED_STEPS) ** 0.25
+
+
+@contextmanager
+def seeded(rng: np.random.Generator) -> Iterator[None]:
+    """Networks that are built inside this get weights that depend on `rng` alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**31)))
+        yield

@@ -5,20 +5,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-MEMORY = 0.9  # of the targets' running moments, per update
+from rllib_ntk.agents.popart import PopArt
 
 
-class Critics(nn.Module):
-    """They predict in units of their targets' running deviation, so any scale is learned alike.
-
-    That is PopArt (van Hasselt et al., 2016).
-    """
-
-    mean: Tensor
-    deviation: Tensor
+class Critics(PopArt):
+    """V(s) for each signal."""
 
     def __init__(self, inputs: int, hidden: list[int], signals: int) -> None:
-        super().__init__()
+        super().__init__(signals)
         shapes = list(pairwise([inputs, *hidden, 1]))
         self.weights = [nn.Parameter(torch.zeros(signals, outputs, width)) for width, outputs in shapes]
         self.biases = [nn.Parameter(torch.zeros(signals, 1, outputs)) for _, outputs in shapes]
@@ -27,8 +21,6 @@ class Critics(nn.Module):
             for matrix in weight.data:
                 nn.init.orthogonal_(matrix, gain=2**0.5)
             nn.init.uniform_(bias, -0.5, 0.5)
-        self.register_buffer("mean", torch.zeros(signals, dtype=torch.float64))
-        self.register_buffer("deviation", torch.zeros(signals, dtype=torch.float64))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[signals, n], standardised."""
@@ -45,18 +37,5 @@ class Critics(nn.Module):
         """[n, signals], in the signals' own units."""
         return self.forward(inputs).T * self.deviation + self.mean
 
-    @torch.no_grad()
-    def standardise(self, targets: Tensor) -> Tensor:
-        """Move the running moments toward those of `targets`, leave the predictions as they are, and scale them."""
-        memory = MEMORY * (self.deviation > 0).double()
-        mean = memory * self.mean + (1 - memory) * targets.mean(0)
-        variance = memory * self.deviation**2 + (1 - memory) * (targets - mean).square().mean(0)
-        deviation = variance.sqrt().clamp(min=1e-3 * mean.abs())
-        divisor = torch.where(deviation > 0, deviation, 1)
-        # A critic that has not seen its signal vary has nothing to preserve: it starts at the new mean.
-        stretch = (self.deviation / divisor)[:, None, None]
-        self.weights[-1].mul_(stretch)
-        shift = torch.where(self.deviation > 0, (self.mean - mean) / divisor, 0)
-        self.biases[-1].mul_(stretch).add_(shift[:, None, None])
-        self.mean, self.deviation = mean, deviation
-        return (targets - mean) / divisor
+    def last_layer(self) -> tuple[Tensor, Tensor]:
+        return self.weights[-1].movedim(0, 2), self.biases[-1].movedim(0, 2)

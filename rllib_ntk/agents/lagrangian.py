@@ -16,12 +16,13 @@ STANDARD_STEPS = 2048  # the rollout for which the controller's gains are stated
 SMOOTHING = 10  # episodes, in the moving average of the error
 STANDARD_ERRORS_INSIDE = 3.0
 JUDGING_SHARE, JUDGING_RANGE = 2, (100, 20_000)  # of the training's episodes
-AGREEING = -0.3  # the correlation between returns and costs at which the reward alone is trusted
-REWARDED = 0.25, 0.75  # the shares of episodes with some reward, between which costs begin to count
-LEAST_WAIT = 80_000, 30_000  # steps, at those two shares
-FLOOR = 0
-PLATEAU = 1.5
-LEAST_RISE = 0.1  # a share of the return's rise so far
+AGREEING, LEAST_URGENCY = (
+    -0.3,
+    0.2,
+)  # a correlation of return and cost, and the share of a violation that counts there
+REWARDED = 0.25, 0.75  # the shares of episodes with some reward, between which violations begin to count
+REPAID_IN = 20  # episodes
+LONGEST_WAIT = 100_000  # steps, for that
 
 
 def episodes_to_judge(settings: Settings, episodes: int) -> int:
@@ -49,8 +50,8 @@ class Lagrangian:
         self.controller = Controller(*np.zeros((3, count)))
         self.costs = np.zeros(count)  # the latest estimate
         self.window = np.zeros((0, 2 + count))  # each episode's length, return and costs
+        self.repays, self.overspent = settings.agent.replays, np.zeros(count)  # summed over all episodes
         self.advantage_variance, self.lowest_return = np.zeros(1 + count), np.inf
-        self.records = np.zeros((0, 2))  # the steps so far and the window's mean return, at each clear rise
         self.updates = self.env_steps = self.episodes = 0
 
     @property
@@ -98,6 +99,7 @@ class Lagrangian:
             rows = np.array(
                 [(episode.length, episode.total_reward, *episode.costs) for episode in rollout.episodes]
             )
+            self.overspent = self.overspent + self.signs * (rows[:, 2:] - self.bounds).sum(0)
             self.window = np.vstack([self.window, rows])[-max(WINDOW, len(rows)) :]
             self.costs, self.lowest_return = rows[:, 2:].mean(0), min(self.lowest_return, rows[:, 1].min())
             return
@@ -114,7 +116,8 @@ class Lagrangian:
         size = np.abs(self.bounds)
         deviation = self.window[:, 2:].std(0) if len(self.window) else 0 * size
         judged = episodes_to_judge(self.settings, self.episodes)
-        inside = np.minimum(STANDARD_ERRORS_INSIDE * deviation / np.sqrt(judged), size / 2)
+        inside = STANDARD_ERRORS_INSIDE * deviation / np.sqrt(judged)
+        inside = np.minimum(inside + self.repays * np.maximum(self.overspent, 0) / REPAID_IN, size / 2)
         violation = self.signs * (self.costs - self.bounds) + inside
         scale = np.where(
             (size > 0) & (deviation > 0), np.minimum(size, deviation), np.maximum(size, deviation)
@@ -122,34 +125,23 @@ class Lagrangian:
         return np.divide(violation, scale, out=np.sign(violation), where=scale > 0)
 
     def _urgency(self, rollout: Rollout) -> np.ndarray:
-        """The share of each violation that counts: none while learning the task is still lowering that cost.
+        """The share of each violation that counts.
 
-        A clumsy policy is costly too, and a multiplier that rose then would teach it to do nothing. So a cost counts
-        only as far as the rest of the objective pulls toward it, until the return has stopped rising.
+        A clumsy policy is costly too, and a multiplier that rose fast then would teach it to do nothing. So it is
+        small where learning the task lowers that cost anyway, and 0 until some reward has been found.
         """
-        if len(self.window) < FEW:
-            return np.full(len(self.limits), np.ptp(rollout.rewards) > 0 or self.env_steps > LEAST_WAIT[0])
-        rewarded = (self.window[:, 1] > self.lowest_return).mean()
-        if self.env_steps > max(PLATEAU * self._last_rise(), np.interp(rewarded, REWARDED, LEAST_WAIT)):
-            return np.ones(len(self.limits))
-        centred = self.window[:, 1:] - self.window[:, 1:].mean(0)
-        harms = centred[:, 1:] * self.signs
-        rest = (centred[:, 0] - harms @ self.multipliers)[:, None] + harms * self.multipliers
+        waits, returns = self.env_steps < LONGEST_WAIT, self.window[:, 1]
+        if len(returns) < FEW:
+            return np.full(len(self.limits), np.ptp(rollout.rewards) > 0 or not waits)
+        found = np.interp((returns > self.lowest_return).mean(), REWARDED, (0, 1)) if waits else 1
+        harms = (self.window[:, 2:] - self.window[:, 2:].mean(0)) * self.signs
+        rest = (returns - harms @ self.multipliers)[:, None] + harms * self.multipliers  # of the Lagrangian
         spread = rest.std(0) * harms.std(0)
         correlation = np.divide((rest * harms).mean(0), spread, out=-np.ones(len(spread)), where=spread > 0)
-        return np.clip(1 - correlation / AGREEING, FLOOR, 1) * np.interp(rewarded, REWARDED, (0, 1))
-
-    def _last_rise(self) -> float:
-        """The step at which the return last set a clear record."""
-        returns, best = self.window[:, 1], self.records[:, 1]
-        if not len(best) or returns.mean() > best[-1] + max(
-            returns.std() / 2, LEAST_RISE * (best[-1] - best[0])
-        ):
-            self.records = np.vstack([self.records[:1], [self.env_steps, returns.mean()]])
-        return self.records[-1, 0]
+        return found * np.clip(1 - correlation / AGREEING, LEAST_URGENCY, 1)
 
     def state(self) -> dict[str, Any]:
-        given = "settings", "limits", "signs", "bounds"
+        given = "settings", "limits", "signs", "bounds", "repays"
         return {name: np.array(value) for name, value in vars(self).items() if name not in given}
 
     def load_state(self, state: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rllib_ntk.agents.advantages import advantages_and_targets
-from rllib_ntk.agents.agent import Agent
+from rllib_ntk.agents.agent import Agent, seeded
 from rllib_ntk.agents.lagrangian import Lagrangian
 from rllib_ntk.agents.value_function import ValueFunction
 from rllib_ntk.collect.rollout import Rollout
@@ -17,7 +17,6 @@ from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.policy.encoder import Layer
 
 SLOWEST, POWER, FULL_FROM = 0.1, 0.75, 0.5  # of the learning-rate schedule
-CANCELLING = 1
 METRICS = "policy_loss", "entropy", "kl", "clip_fraction"
 
 
@@ -32,8 +31,8 @@ class PolicyGradient(Agent):
         super().__init__(enforcer, lagrangian, rng)
         self.value_function: ValueFunction | None = None
         if self.has_critics:
-            seed = int(rng.integers(2**31))
-            self.value_function = ValueFunction(self.policy, self.settings, self.bootstraps, seed, self.group)
+            with seeded(rng):
+                self.value_function = ValueFunction(self.policy, self.settings, self.bootstraps, self.group)
         self.pace, self.updates, self.deviations = 1.0, 0, 0.0
 
     @abstractmethod
@@ -61,12 +60,13 @@ class PolicyGradient(Agent):
     def _set_pace(self, deviation: float, left: float) -> None:
         """The share of the learning rate and the clip range to use: less once advantages are smaller than they were.
 
-        Standardised advantages and Adam make every update equally large, so that noise would undo a solved task.
+        `left` is the share of them that the costs' do not cancel. Standardised advantages and Adam make every update
+        equally large, so that noise would undo a solved task.
         """
         self.updates, self.deviations = self.updates + 1, self.deviations + deviation
         if self.settings.adaptive_pace and self.deviations:
             solved = min(1, deviation * self.updates / self.deviations / FULL_FROM) ** POWER
-            self.pace = max(SLOWEST, float(solved * min(1, left) ** CANCELLING))
+            self.pace = max(SLOWEST, float(solved * min(1, left)))
 
     def _descend(self, rollout: Rollout, advantages: np.ndarray, size: int) -> dict[str, float]:
         policy, tensor, count = self.policy, self.policy.tensor, len(rollout)
@@ -91,18 +91,10 @@ class PolicyGradient(Agent):
                 loss = surrogate.sub(entropy, alpha=self.settings.entropy or 0)
                 for term in policy.head.regulariser(outputs), self.enforcer.penalty(rows[mine]):
                     loss = loss + term if torch.is_tensor(term) else loss
-                self._step(loss, rows[start:end])
+                self.descend(loss, rows[start:end], end - start, self.pace)
                 if not passes_left:
                     totals += self._measured(surrogate, entropy, logp, old_logp)
         return dict(zip(METRICS, (self.group.sum(totals) / count).tolist(), strict=True))
-
-    def _step(self, loss: Tensor, rows: Tensor) -> None:
-        gradient = self.group.sum(self.optimiser.gradient(loss))
-        if self.settings.optimizer != "sgd":
-            gradient /= len(rows)
-        self.enforcer.adjust(gradient, rows, self.rng)
-        self.optimiser.step(gradient, self.pace)
-        self.policy.head.keep_in_range()
 
     @torch.no_grad()
     def _measured(self, surrogate: Tensor, entropy: Tensor, logp: Tensor, old_logp: Tensor) -> Tensor:

@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from rllib_ntk.agents.advantages import advantages_and_targets
+from rllib_ntk.agents.centring import Centring
 from rllib_ntk.agents.critics import Critics
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.core.optimiser import Optimiser
 from rllib_ntk.core.process_group import ProcessGroup
 from rllib_ntk.core.returns import explained_variance
-from rllib_ntk.core.weights import trainable
+from rllib_ntk.core.weights import arrays_of, load_arrays, trainable
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.policy.policy import Policy
 
@@ -27,21 +28,16 @@ class ValueFunction:
     One small rollout holds few episode ends, and a critic fitted to it alone forgets what the others taught it.
     """
 
-    def __init__(
-        self, policy: Policy, settings: Settings, bootstraps: bool, seed: int, group: ProcessGroup
-    ) -> None:
+    def __init__(self, policy: Policy, settings: Settings, bootstraps: bool, group: ProcessGroup) -> None:
         self.policy, self.settings, self.bootstraps, self.group = policy, settings, bootstraps, group
         encoder, budgets = policy.network.encoder, len(policy.problem.limits)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            self.critics = Critics(encoder.size + bool(budgets), settings.critic_hidden, 1 + budgets)
+        self.critics = Critics(encoder.size + bool(budgets), settings.critic_hidden or [], 1 + budgets)
         self.optimiser = Optimiser(
-            trainable(self.critics.to(encoder.mean.device)), "adam", settings.critic_lr
+            trainable(self.critics.to(encoder.mean.device)), "adam", settings.critic_lr or 0
         )
         self.recent: list[Rollout] = []
         self.longest_episode = 1
-        self.centre: np.ndarray | None = None
-        self.endings: set[int] = set()  # up to two of the lengths seen; negative if truncated
+        self.centring = Centring(policy.problem)
 
     def learn(
         self, rollout: Rollout, length: float, size: int, rng: np.random.Generator
@@ -67,7 +63,7 @@ class ValueFunction:
             values,
             after,
             trace,
-            self._centre(rollout),
+            self.centring.after(rollout),
         )
         targets = self.critics.standardise(self.policy.tensor(returns)).float()
         at_stake = self.policy.tensor(np.column_stack([np.ones(len(steps), bool), ~steps.settled])).float()
@@ -86,20 +82,6 @@ class ValueFunction:
             "explained_variance": explained_variance(values[-count:, 0], returns[-count:, 0]),
         }
 
-    def _centre(self, rollout: Rollout) -> np.ndarray | float:
-        """What to take off each step's reward and costs: their first means, while all episodes end alike.
-
-        A constant then changes no advantage, and a large one would drown them in the critics' errors.
-        """
-        if self.centre is None:
-            plain = [limit.over != "mean" and not limit.once for limit in self.policy.problem.limits]
-            self.centre = np.append(rollout.rewards.mean(), rollout.costs.mean(0) * plain)
-        lengths = np.where(rollout.terminated, 1, -1) * (rollout.timesteps + 1)
-        self.endings = set(
-            sorted({*self.endings, *lengths[rollout.terminated | rollout.truncated].tolist()})[:2]
-        )
-        return self.centre if len(self.endings) < 2 else 0.0
-
     def _inputs(self, steps: Rollout) -> Tensor:
         """For the steps, then the ends of their segments. A cost's sum ends at the time limit, so time counts."""
         states = self.policy.tensor(np.concatenate([steps.observations, steps.reached]))
@@ -111,23 +93,16 @@ class ValueFunction:
         return torch.column_stack([inputs, self.policy.tensor(2 * times / self.longest_episode - 1).float()])
 
     def state(self) -> dict[str, Any]:
-        return {
-            "critics": {
-                name: value.cpu().numpy().copy() for name, value in self.critics.state_dict().items()
-            },
+        return self.centring.state() | {
+            "critics": arrays_of(self.critics),
             "optimiser": self.optimiser.state(),
             "replay": [rollout.arrays() for rollout in self.recent],
             "longest_episode": self.longest_episode,
-            "centre": self.centre,
-            "endings": sorted(self.endings),
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.critics.load_state_dict({name: torch.tensor(value) for name, value in state["critics"].items()})
+        load_arrays(self.critics, state["critics"])
         self.optimiser.load_state(state["optimiser"])
+        self.centring.load_state(state)
         self.recent = [Rollout(**arrays) for arrays in state["replay"]]
-        self.longest_episode, self.centre, self.endings = (
-            state["longest_episode"],
-            state["centre"],
-            {*state["endings"]},
-        )
+        self.longest_episode = state["longest_episode"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -44,3 +45,13 @@ def _split(network: nn.Module, flat: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 def _views(flat: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
     parts = flat.split([weight.numel() for weight in weights])
     return [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
+
+
+def arrays_of(network: nn.Module) -> dict[str, np.ndarray]:
+    """A copy of its weights and buffers, by name."""
+    return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
+
+
+def load_arrays(network: nn.Module, arrays: dict[str, np.ndarray]) -> None:
+    """The inverse of `arrays_of`."""
+    network.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})

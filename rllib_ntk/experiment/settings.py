@@ -14,6 +14,7 @@ Widths = Annotated[list[Annotated[int, Field(ge=1, le=65_536)]], Field(max_lengt
 # By name, since reading a file should not wait for torch. To add an agent, subclass `Agent` and list it here.
 AGENTS = {
     "ppo": "rllib_ntk.agents.ppo:PPO",
+    "off_policy": "rllib_ntk.agents.off_policy:OffPolicy",
     "reinforce": "rllib_ntk.agents.reinforce:Reinforce",
     "a2c": "rllib_ntk.agents.reinforce:ActorCritic",
 }
@@ -24,6 +25,8 @@ _USUAL: dict[str, Any] = {
     "initialisation": "uniform_policy",
     "optimizer": "adam",
     "lr": 8e-4,
+    "critic_hidden": [64, 64],
+    "critic_lr": 5e-3,
     "entropy": 0.0,
     "adaptive_pace": False,
     "epochs": 1,
@@ -58,7 +61,7 @@ class Settings(BaseModel):
     model_config = _STRICT
 
     loss: Literal[tuple(AGENTS)] = "ppo"  # type: ignore[valid-type]
-    """`a2c` is REINFORCE with a learned baseline. Both learn from whole episodes."""
+    """`off_policy` takes fewer steps and more time. `a2c` is REINFORCE with a learned baseline."""
     enforce: Literal["project", "fictitious_returns", "once", "none"] = "project"
     """`project` is exact, `fictitious_returns` is the paper's method, `once` fits the points at the start only."""
     guard: bool = True
@@ -78,14 +81,14 @@ class Settings(BaseModel):
     """`uniform_policy` starts with all actions about equally likely."""
     precision: Literal["float32", "float64"] = "float32"
     """The precision of the weights."""
-    critic_hidden: Widths = [64, 64]
+    critic_hidden: Widths | None = None
     """The widths of each critic's hidden layers."""
 
     optimizer: Literal["adam", "adamw", "rmsprop", "sgd"] | None = None
     """`sgd` takes plain steps on the summed loss, as in the paper. The others clip the mean loss's gradient."""
     lr: Positive | None = None
     """The policy's learning rate."""
-    critic_lr: Positive = 5e-3
+    critic_lr: Positive | None = None
     """The critics' learning rate."""
     gamma: Share = 0.99
     """The reward's discount."""
@@ -103,6 +106,10 @@ class Settings(BaseModel):
     """Steps per gradient step."""
     epochs: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Passes over each batch."""
+    replay_steps: Annotated[int, Field(ge=1000, le=100_000_000)] = 1_000_000
+    """How many of the latest steps `off_policy` learns from, as far as 2 GB hold them."""
+    replay_ratio: Annotated[float, Field(gt=0, le=100)] | None = None
+    """Its gradient steps for each step taken. By default they fall from 2 to 0.5."""
 
     memory: Count = 20_000
     """How many states flagged by rules and regions the learner keeps."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.core.weights import arrays_of, load_arrays
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.guard import Guard, guarded
 from rllib_ntk.policy.heads import Gaussian, head_for
@@ -123,11 +124,11 @@ class Policy(nn.Module):
 
     def weights(self) -> dict[str, np.ndarray]:
         """A copy of everything that training changes."""
-        return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+        return arrays_of(self)
 
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:
         """The inverse of `weights`."""
-        self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+        load_arrays(self, weights)
 
     def _finite_outputs(self, flat: np.ndarray) -> Tensor:
         outputs = self.outputs(flat)

@@ -203,7 +203,7 @@ class ConstrainedPG(Algorithm):
         )
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return self.run.state(self._recovering(self.workers.state)) | {"tables": self.run.recorder.tables()}
+        return self.run.portable_state(self._recovering(self.workers.state))
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._load(state)
@@ -213,6 +213,8 @@ class ConstrainedPG(Algorithm):
         state = self.run.load_state(state)
         self._consistent = False
         self.workers.load_state(state)
+        for rollout in self.run.replay.rewind(self.run.progress.env_steps) if self.run.replays else ():
+            self.workers.learners.call("remember", rollout=rollout)
         self.learner_group, self._iteration = self.workers.learners.group, self.run.progress.updates
         self._consistent = True
 

@@ -84,6 +84,9 @@ class ConstrainedLearner(TorchLearner):
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:
         self.trainer.load_weights(weights)
 
+    def remember(self, rollout: Rollout) -> None:
+        self.trainer.agent.remember(rollout)
+
     def trainer_state(self) -> dict[str, Any]:
         return self.trainer.state()
 

@@ -24,6 +24,11 @@ class ActionLayout:
         low, high = np.array([[start], [start + size - 1]] if bounds is None else bounds, dtype=np.float64)
         self.low = np.where(low <= -UNBOUNDED, -np.inf, low)
         self.high = np.where(high >= UNBOUNDED, np.inf, high)
+        self.ordered, self.options = (size, 0) if self.continuous else (0, size)
+        bounded = np.isfinite(self.low) & np.isfinite(self.high)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.half_width = np.where(high > low, (high - low) / 2, 1)
+        self.centre = np.clip((low + high) / 2, self.low, self.high)
         if not isinstance(names, Mapping):
             names = {name: start + i for i, name in enumerate(() if names is None else names)}
         self.names = {str(name): self._named_values(name, values) for name, values in names.items()}
@@ -40,6 +45,14 @@ class ActionLayout:
             f"the action space {space} is not supported. Wrap the environment so that it takes "
             "a Discrete, or a one-dimensional Box of floats."
         )
+
+    def split(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Drawn actions as their ordered parts in half-widths, and the options that the categorical ones took."""
+        if self.continuous:
+            return (actions.clip(self.low, self.high) - self.centre) / self.half_width, np.zeros(
+                (len(actions), 0), int
+            )
+        return np.zeros((len(actions), 0)), actions[:, None]
 
     def _named_values(self, name: str, values: Any) -> tuple[int, ...]:
         listed = list(values) if isinstance(values, list | tuple | range | set | np.ndarray) else [values]

@@ -29,6 +29,7 @@ from rllib_ntk.storage.tables import EPISODES, UPDATES, read_table
 FORMAT = 2  # of summary.json and the two tables
 EXPERIMENT, SUMMARY, CHECKPOINTS = "experiment.yaml", "summary.json", "checkpoints"
 EXTENSION = "extension"  # while a finished run is taken further: its new experiment, summary and policy
+REPLAY = "replay"
 CHECKPOINTS_KEPT = 2
 _LOCK = ".lock"
 

@@ -13,7 +13,7 @@ from pyarrow import fs
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.storage import POLICY_FILE
 from rllib_ntk.storage.code_copy import CODE
-from rllib_ntk.storage.folder import CHECKPOINTS, EXPERIMENT, EXTENSION, SUMMARY, RunFolder
+from rllib_ntk.storage.folder import CHECKPOINTS, EXPERIMENT, EXTENSION, REPLAY, SUMMARY, RunFolder
 from rllib_ntk.storage.locations import redacted, scrubbed
 from rllib_ntk.storage.tables import EPISODES, UPDATES
 
@@ -21,8 +21,8 @@ PAUSES = (0.5, 2, 5)  # seconds before each further try
 LAST_PAUSES = (*PAUSES, 10, 20, 30, 30)  # where no later upload will make up for it
 # In the order in which they are sent: a checkpoint counts on the tables' rows, and a summary on all the rest.
 _PARTS = (
-    EPISODES, UPDATES, f"{CHECKPOINTS}/*.safetensors", f"{CODE}/**/*.py", f"{CODE}/*.json", EXPERIMENT, POLICY_FILE,
-    f"{EXTENSION}/[!.]*", SUMMARY, "events.out.*",
+    EPISODES, UPDATES, f"{REPLAY}/steps-*.safetensors", f"{CHECKPOINTS}/*.safetensors", f"{CODE}/**/*.py",
+    f"{CODE}/*.json", EXPERIMENT, POLICY_FILE, f"{EXTENSION}/[!.]*", SUMMARY, "events.out.*",
 )  # fmt: skip
 _FAILURES = (OSError, ValueError, NotImplementedError)
 
@@ -58,7 +58,7 @@ class MirroredFolder(RunFolder):
             selector = fs.FileSelector(self.remote, allow_not_found=True, recursive=True)
             for file in self.filesystem.get_file_info(selector):
                 name = PurePosixPath(file.path).relative_to(self.remote)
-                ours = name.parts[0] in (CHECKPOINTS, CODE, EXTENSION) or str(name) in _PARTS
+                ours = name.parts[0] in (CHECKPOINTS, CODE, EXTENSION, REPLAY) or str(name) in _PARTS
                 if file.is_file and ours and ".." not in name.parts and not name.name.startswith("."):
                     with self.filesystem.open_input_stream(file.path, compression=None) as source:
                         self.write(str(name), source.read())

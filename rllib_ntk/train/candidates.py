@@ -23,15 +23,16 @@ Weights = dict[str, np.ndarray]
 class Candidates:
     """Running sums of the weights, from which the averages are formed at the end."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.problem = policy.problem
+    def __init__(self, policy: Policy, unsteady: bool = False) -> None:
+        """Without budgets there are none, unless the agent is `unsteady`: its last policy is often not its best."""
+        self.problem, self.wanted = policy.problem, unsteady or bool(policy.problem.limits)
         self._scratch = deepcopy(policy).double()
         self.block_size = 1
         self.blocks: list[dict[str, Any]] = []  # sums over updates, and over their episodes
 
     def add(self, weights: Weights, rollout: Rollout) -> None:
         """`weights` sampled `rollout`."""
-        if not self.problem.limits:
+        if not self.wanted:
             return
         scores = np.array([(episode.total_reward, *episode.costs) for episode in rollout.episodes])
         block = {

@@ -68,8 +68,8 @@ class Ending:
         self.enforcer.load_state(enforcer_state)
         compliance = Compliance(self.policy, self.enforcer.tolerance)
         with closing(self.player):
-            if self.problem.limits:
-                self._select(candidates.shortlist(self.policy.weights()))
+            if len(shortlist := candidates.shortlist(self.policy.weights())) > 1:
+                self._select(shortlist)
             proofs = self._teach()
             played, budgets = self._judge(compliance)
             self._compare_with_chance(played.returns if played else np.array(self.progress.returns))

@@ -26,6 +26,7 @@ from rllib_ntk.storage.folder import EXPERIMENT, EXTENSION, SUMMARY, RunFolder
 from rllib_ntk.storage.migration import STATE_FORMAT, migrated
 from rllib_ntk.storage.progress import Progress
 from rllib_ntk.storage.recorder import Recorder
+from rllib_ntk.storage.replay_log import ReplayLog
 from rllib_ntk.train.candidates import Candidates, Weights
 from rllib_ntk.train.ending import Ending
 
@@ -102,7 +103,9 @@ class Run:
 
     def __init__(self, folder: RunFolder, experiment: Experiment, problem: Problem, policy: Policy) -> None:
         self.folder, self.experiment, self.problem, self.policy = folder, experiment, problem, policy
-        self.recorder, self.candidates = Recorder(folder, problem), Candidates(policy)
+        self.replays = experiment.algorithm.agent.replays
+        self.replay = ReplayLog(folder, experiment.algorithm.replay_steps)
+        self.recorder, self.candidates = Recorder(folder, problem), Candidates(policy, self.replays)
         self.final: Final | None = None  # set once the run is finished, until it is taken further
         self._record, self._code = record_of(experiment).encode(), dict(code_files(experiment, folder.path))
         self._saved_at = monotonic()
@@ -149,11 +152,13 @@ class Run:
     ) -> dict[str, Any]:
         self.final = None
         self.candidates.add(sampled_with, rollout)
+        if self.replays:
+            self.replay.add(rollout)
         return self.recorder.add(rollout, metrics, seconds)
 
     def start_over_from_new_weights(self) -> None:
         """Neither the verdicts nor averages of the earlier weights speak of them."""
-        self.final, self.candidates = None, Candidates(self.policy)
+        self.final, self.candidates = None, Candidates(self.policy, self.replays)
 
     @property
     def checkpoint_is_due(self) -> bool:
@@ -175,6 +180,11 @@ class Run:
             }
         return ours | workers
 
+    def portable_state(self, workers: dict[str, Any]) -> dict[str, Any]:
+        """With all else that another folder needs in order to go on from it."""
+        files = {"tables": self.recorder.tables(), "replay": self.replay.files(self.progress.env_steps)}
+        return self.state(workers) | files
+
     def last_checkpoint(self) -> dict[str, Any]:
         state = self.folder.last_checkpoint()
         if state is None:
@@ -187,6 +197,8 @@ class Run:
         state = migrated(state, self.problem)
         for name, content in state.get("tables", {}).items():
             self.folder.write(name, content)
+        if "replay" in state:
+            self.replay.adopt(state["replay"])
         progress = Progress(**deepcopy(state["progress"]))
         if state["rules"] not in (None, self._rules()):
             progress.fired, progress.lost = {}, {}
@@ -200,6 +212,7 @@ class Run:
 
     def save(self, workers: dict[str, Any]) -> None:
         """A checkpoint and the latest policy, with a summary that says whether that has been judged."""
+        self.replay.flush(self.progress.env_steps)
         self.folder.save_checkpoint(self.progress.updates, self.state(workers))
         self._write_policy()
         self.folder.publish(must=bool(self.final))

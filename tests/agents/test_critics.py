@@ -42,5 +42,5 @@ def test_a_cost_critic_learns_what_is_left_until_the_time_limit(price):
     clock = np.arange(4)
     inputs = torch.tensor(np.column_stack([np.zeros((4, 2)), 2 * clock / 4 - 1])).float()
     values = trainer.agent.value_function
-    left = values.critics.values(inputs)[:, 1].numpy() + values.centre[1] * (4 - clock)
+    left = values.critics.values(inputs)[:, 1].numpy() + values.centring.centre[1] * (4 - clock)
     np.testing.assert_allclose(left / price, 0.5 * (4 - clock), atol=0.25)

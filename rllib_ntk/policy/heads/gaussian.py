@@ -39,9 +39,7 @@ class Gaussian(Head):
         self.actions, self.cells = problem.actions, problem.cells
         self.noise_size = self.actions.size
         bounded = np.isfinite(self.actions.low) & np.isfinite(self.actions.high)
-        low, high = np.where(bounded, self.actions.low, -1), np.where(bounded, self.actions.high, 1)
-        self.half_width = np.where(high > low, (high - low) / 2, 1)
-        self.centre = np.clip((low + high) / 2, self.actions.low, self.actions.high)
+        self.centre, self.half_width = self.actions.centre, self.actions.half_width
         self.cut = np.flatnonzero([len(cuts) for cuts in self.cells.cuts]).tolist()
         for name, ends in ("low", self.cells.low), ("high", self.cells.high):
             scaled = np.clip((ends - self.centre) / self.half_width, -_FAR, _FAR)
@@ -76,6 +74,13 @@ class Gaussian(Head):
     @torch.no_grad()
     def keep_in_range(self) -> None:
         self.log_std.clamp_(min=math.log(MIN_STD)).clamp_(max=self.max_log_std)
+
+    def deviation(self) -> Tensor:
+        return self.log_std.detach().exp()
+
+    def set_deviation(self, deviation: float) -> None:
+        self.log_std.data.fill_(math.log(deviation))
+        self.keep_in_range()
 
     def regulariser(self, outputs: Tensor) -> Tensor:
         """A loss on means far outside the Box, where every action is clipped alike and nothing brings them back."""

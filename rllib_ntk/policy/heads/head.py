@@ -76,6 +76,13 @@ class Head(nn.Module, ABC):
         """A term for the policy's loss, summed over the rows."""
         return 0.0
 
+    def deviation(self) -> Tensor | float:
+        """That of each ordered part of the action, in half-widths."""
+        return 0.0
+
+    def set_deviation(self, deviation: float) -> None:
+        """For an agent that sets its own exploration."""
+
     def keep_in_range(self) -> None:
         """Called after each gradient step, for a head with weights of its own."""
 

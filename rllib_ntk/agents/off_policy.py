@@ -1,0 +1,233 @@
+"""An off-policy actor-critic for continuous and discrete actions, in the family of TD3 (Fujimoto et al., 2018)."""
+
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
+
+from rllib_ntk.agents.action_values import ActionValues, chosen
+from rllib_ntk.agents.agent import Agent, seeded
+from rllib_ntk.agents.centring import Centring
+from rllib_ntk.agents.lagrangian import Lagrangian
+from rllib_ntk.agents.replay import Replay, Transitions
+from rllib_ntk.collect.collector import Request
+from rllib_ntk.collect.rollout import Rollout
+from rllib_ntk.core.optimiser import Optimiser
+from rllib_ntk.core.returns import explained_variance
+from rllib_ntk.core.weights import arrays_of, load_arrays, trainable
+from rllib_ntk.enforce.enforcer import Enforcer
+from rllib_ntk.policy.encoder import Layer
+
+FIRST_BATCH, BATCHES, GROWTH = 256, (64, 256), 1 / 100  # steps; the last is a share of the steps so far
+MOST_REUSE, LEAST_REUSE, REUSE_STEPS = (
+    2.0,
+    0.5,
+    5000,
+)  # gradient steps for each step, and when they begin to fall
+FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
+FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.05, 2000  # in deviations of the advantage
+CORRELATION, CORRELATED_STEPS = 0.95, 10_000
+LOOKAHEAD, ACTOR_EVERY = 3, 2
+PESSIMISM = 1.0
+ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
+HUBER, PROBE = 3.0, 1024  # the latter are the rows on which the advantages' sizes are measured
+
+
+class Batch(NamedTuple):
+    """A round's minibatches, [steps, minibatch, ...], where the networks are."""
+
+    inputs: Tensor
+    ordered: Tensor
+    options: Tensor
+    targets: Tensor
+    at_stake: Tensor
+
+
+class OffPolicy(Agent):
+    """Each round fixes multi-step targets, with next actions drawn through the guard, and then descends.
+
+        y = Σ γᵏ r + γⁿ Q(s′, a′), with the lesser of two critics for the reward
+        critics: Huber(Q(s, a) − y)
+        actor:   −Q_λ(s, μ(s) + noise) for ordered parts; cross-entropy to softmax(Q_λ / T) for categorical ones
+
+    Q_λ is the reward's Q less the multipliers times the costs'. Noise and T fall with the steps so far.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "hidden": [128, 128],
+        "critic_hidden": [128, 128],
+        "lr": 1e-3,
+        "critic_lr": 1e-3,
+        "minibatch": 256,
+    }
+    replays = True
+
+    def __init__(self, enforcer: Enforcer, lagrangian: Lagrangian, rng: np.random.Generator) -> None:
+        super().__init__(enforcer, lagrangian, rng)
+        problem, encoder = self.policy.problem, self.policy.network.encoder
+        self.actions, self.size = problem.actions, self.settings.minibatch or 1
+        with seeded(rng):
+            widths = encoder.size + self.actions.ordered, self.settings.critic_hidden or []
+            self.critics = ActionValues(*widths, self.actions.options, 1 + len(problem.limits))
+        weights = trainable(self.critics.to(encoder.mean.device))
+        self.critic_optimiser = Optimiser(weights, "adam", self.settings.critic_lr or 0, clips=False)
+        self.optimiser.clips = False
+        self.replay, self.centring = Replay(self.settings.replay_steps), Centring(problem)
+
+    @classmethod
+    def request(cls, batch_steps: int | None, env_steps: int, envs: int) -> Request:
+        steps = int(np.clip(GROWTH * env_steps, *BATCHES)) if env_steps else FIRST_BATCH
+        correlation = CORRELATION * max(0, 1 - env_steps / CORRELATED_STEPS) ** 0.25
+        return Request(batch_steps or max(steps, 4 * LOOKAHEAD * envs), None, correlation)
+
+    def remember(self, rollout: Rollout) -> None:
+        """Sums go on past a time limit, since the critics do not see the time."""
+        limits = self.policy.problem.limits
+        allowances = [limit.limit * (limit.over == "mean") for limit in limits]
+        gammas = np.minimum(self.settings.gamma, [1, *(limit.gamma for limit in limits)])
+        exits = (rollout.costs != 0) & np.array([limit.once for limit in limits], bool)
+        goes_on = ~rollout.terminated[:, None] & np.column_stack([np.ones(len(rollout), bool), ~exits])
+        self.replay.add(
+            rollout, np.column_stack([rollout.rewards, rollout.costs - allowances]), gammas * goes_on
+        )
+
+    def update(self, rollout: Rollout) -> dict[str, float]:
+        self.remember(rollout)
+        so_far, centre = self.lagrangian.env_steps, self.centring.after(rollout)
+        self.policy.head.set_deviation(max(LAST_STD, FIRST_STD / math.sqrt(1 + so_far / STD_STEPS)))
+        temperature = max(LAST_TEMPERATURE, FIRST_TEMPERATURE / math.sqrt(1 + so_far / TEMPERATURE_STEPS))
+        reuse = self.settings.replay_ratio or np.clip(
+            MOST_REUSE * math.sqrt(REUSE_STEPS / so_far), LEAST_REUSE, MOST_REUSE
+        )
+        steps = max(ACTOR_EVERY, round(reuse * len(rollout)))
+        room = ROUND_NUMBERS // (self.size * (self.policy.network.encoder.size + self.actions.options))
+        rounds = -(-steps // int(np.clip(room, 1, ROUND_STEPS)))
+        for _ in range(rounds):
+            drawn = self.replay.draw(steps // rounds * self.size, LOOKAHEAD, centre, self.rng)
+            metrics = self._round(drawn, temperature, len(rollout))
+        return metrics
+
+    def _round(self, drawn: Transitions, temperature: float, fresh: int) -> dict[str, float]:
+        policy, tensor, mine = self.policy, self.policy.tensor, self.group.shard(self.size)
+        inputs = policy.network.encoder(tensor(drawn.states))
+        targets = self.critics.standardise(self._targets(drawn)).float()
+        ordered, options = map(tensor, self.actions.split(drawn.actions))
+        whole = Batch(inputs, ordered.float(), options, targets, tensor(drawn.at_stake) / self.size)
+        batch = Batch(*(each.unflatten(0, (-1, self.size))[:, mine] for each in whole))
+        visited = drawn.states.reshape(-1, self.size, drawn.states.shape[1])[::ACTOR_EVERY].reshape(
+            -1, drawn.states.shape[1]
+        )
+        noise, allowed = self._exploration(visited)
+        weights = self._weights(whole, noise, allowed)
+        noise, allowed = (each.unflatten(0, (-1, self.size))[:, mine] for each in (noise, allowed))
+        taught = tensor(
+            self.rng.integers(fresh, size=(len(batch.inputs), self.size))
+        )  # rows of the last rollout
+        for step, (inputs, ordered, options, targets, at_stake) in enumerate(zip(*batch, strict=True)):
+            values = self.critics.forward(torch.cat([inputs.float(), ordered], 1))
+            predicted = chosen(values, options)
+            critic_loss = (
+                at_stake * smooth_l1_loss(predicted, targets.expand(2, -1, -1), reduction="none", beta=HUBER)
+            ).sum()
+            self.critic_optimiser.step(self.group.sum(self.critic_optimiser.gradient(critic_loss)))
+            if step % ACTOR_EVERY == 0:
+                outputs, turn, rows = policy.network.mlp(inputs), step // ACTOR_EVERY, taught[step]
+                loss = self._actor_loss(
+                    inputs, outputs, noise[turn], allowed[turn], weights, temperature, values
+                )
+                self.descend(loss + self.enforcer.penalty(rows[mine]), rows, self.size)
+        losses = self.group.sum(
+            torch.stack([critic_loss.detach(), loss.detach().float() / self.size])
+        ).tolist()
+        fit = explained_variance(*torch.stack([predicted[0, :, 0], targets[:, 0]]).numpy(force=True))
+        return {"critic_loss": losses[0], "policy_loss": losses[1], "explained_variance": fit}
+
+    @torch.no_grad()
+    def _targets(self, drawn: Transitions) -> Tensor:
+        """[n, signals], in the signals' own units."""
+        tensor, found = self.policy.tensor, []
+        for start in range(0, len(drawn.next_states), 2 * PROBE):
+            states = drawn.next_states[start : start + 2 * PROBE]
+            ordered, options = map(
+                tensor, self.actions.split(self.policy.decide(states, self.rng).draw.actions)
+            )
+            inputs = torch.cat([self.policy.network.encoder(tensor(states)).float(), ordered.float()], 1)
+            found.append(chosen(self.critics.forward(inputs), options))
+        first, second = torch.cat(found, 1)
+        values = (first + second) / 2
+        values[:, 0] -= PESSIMISM * (first - second)[:, 0].abs() / 2
+        return tensor(drawn.sums) + tensor(drawn.discounts) * (
+            values * self.critics.deviation + self.critics.mean
+        )
+
+    @torch.no_grad()
+    def _exploration(self, states: np.ndarray) -> tuple[Tensor, Tensor]:
+        """How far guarded draws are from the network's means [n, ordered], and the options [n, options] left open."""
+        policy, count = self.policy, self.actions.ordered
+        if not policy.guarded or not policy.problem.conditions:
+            noise = (
+                policy.tensor(self.rng.standard_normal((len(states), count), np.float32))
+                * policy.head.deviation()
+            )
+            return noise, noise.new_ones((len(states), self.actions.options), dtype=torch.bool)
+        ordered, _ = self.actions.split(policy.decide(states, self.rng).draw.actions)
+        allowed = policy.guard.active_sets(policy.problem.fired(states)).allowed[:, : self.actions.options]
+        return policy.tensor(ordered).float() - policy.outputs(states)[:, :count], policy.tensor(allowed)
+
+    def _weights(self, batch: Batch, noise: Tensor, allowed: Tensor) -> Tensor:
+        """[signals]: those that sum the critics' outputs to Q_λ, scaled so that its advantages are of size 1."""
+        ordered = batch.ordered[:PROBE].clone().requires_grad_()
+        values = self.critics.forward(torch.cat([batch.inputs[:PROBE].float(), ordered], 1)).mean(0)
+        variances = values.detach().var(1, correction=0).mean(0)
+        for signal, total in enumerate(values.mean(1).sum(0) if ordered.shape[1] else ()):
+            variances[signal] += (
+                torch.autograd.grad(total, ordered, retain_graph=True)[0].square().sum(1).mean()
+            )
+        variances, deviation = self.group.broadcast(
+            torch.stack([variances * self.critics.deviation**2, self.critics.deviation])
+        ).numpy(force=True)
+        weights = self.lagrangian.weights(variances)
+        size = np.sqrt(weights**2 @ self.lagrangian.advantage_variance) or 1
+        return self.policy.tensor(weights * deviation / size).float()
+
+    def _actor_loss(
+        self,
+        inputs: Tensor,
+        outputs: Tensor,
+        noise: Tensor,
+        allowed: Tensor,
+        weights: Tensor,
+        temperature: float,
+        values: Tensor,
+    ) -> Tensor:
+        """Summed over the rows. `values` are the critics' at the actions that were taken."""
+        count, loss = self.actions.ordered, outputs.new_zeros(())
+        if count:
+            means = outputs[:, :count]
+            tried = (means.detach().float() + noise).clamp(-1, 1).requires_grad_()
+            values = self.critics.forward(torch.cat([inputs.float(), tried], 1))
+            (slope,) = torch.autograd.grad(values.mean((0, 2)).sum(0) @ weights, tried)
+            loss = (means.abs() - 1).relu().square().sum() - (slope * means).sum()
+        if self.actions.options:
+            wanted = (values.detach().mean(0) @ weights / temperature).masked_fill(~allowed, -1e9)
+            logp = outputs[:, count:].masked_fill(~allowed, -1e9).log_softmax(1)
+            loss = loss - (wanted.softmax(1) * logp).sum()
+        return loss
+
+    def first_layers(self) -> list[Layer]:
+        return [self.critics.first_layer()]
+
+    def state(self) -> dict[str, Any]:
+        own = {"critics": arrays_of(self.critics), "critic_optimiser": self.critic_optimiser.state()}
+        return super().state() | own | self.centring.state()
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """The replay is emptied. Its rollouts are stored apart, and come back through `remember`."""
+        super().load_state(state)
+        load_arrays(self.critics, state["critics"])
+        self.critic_optimiser.load_state(state["critic_optimiser"])
+        self.centring.load_state(state)
+        self.replay = Replay(self.settings.replay_steps)
