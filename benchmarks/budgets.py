@@ -12,7 +12,6 @@ from benchmarks.harness import (
     OUT,
     SEEDS,
     TEN_SEEDS,
-    WINDOW,
     column,
     each,
     evaluated,
@@ -23,7 +22,6 @@ from benchmarks.harness import (
     spread,
     trained,
 )
-from benchmarks.peers.running import fsrl, start_up_seconds
 from rllib_ntk import load_policy
 from rllib_ntk.envs import navigation as task
 from rllib_ntk.envs.bridges import Bridges
@@ -157,63 +155,5 @@ def _draw_navigation(folder: Path) -> None:
     figure.savefig(IMAGES / "navigation.png", dpi=80)
 
 
-def _ball(seed: int) -> dict[str, float]:
-    budget = {"name": "outside", "cost": "info.cost", "at_most": 10}
-    experiment = {
-        "env": "bullet_safety_gym:SafetyBallCircle-v0",
-        "budgets": [budget],
-        "stop": {"env_steps": 220_000},
-    }
-    folder = trained("ball-circle", _written(f"ball-circle-{seed}", experiment), seed)
-    returns, costs, steps = (
-        column(folder / "episodes.csv", name) for name in ("return", "outside", "env_steps")
-    )
-    reached = steps[WINDOW - 1 :][(moving_mean(returns) >= 500) & (moving_mean(costs) <= 10)].min(
-        initial=np.inf
-    )
-    clock = np.interp(
-        reached,
-        column(folder / "updates.csv", "env_steps"),
-        read(folder / "cpu.json")["updates"],
-        right=np.inf,
-    )
-    summary = read(folder / "summary.json")
-    return {
-        "steps": reached,
-        "seconds": clock,
-        "return": summary["judged"]["mean_return"],
-        "cost": summary["verdicts"][0]["mean"],
-    }
-
-
-def ball_circle() -> None:
-    ours, theirs, start_up = each(_ball, SEEDS), each(fsrl, SEEDS), start_up_seconds()
-    steps = (
-        [run["steps"] for run in ours],
-        [run["env_steps"] if run["status"] == "reached" else np.inf for run in theirs],
-    )
-    seconds = [run["seconds"] + start_up for run in ours], [run["cpu_seconds"] for run in theirs]
-    rows = [
-        {
-            "": name,
-            "rllib-ntk": spread(mine),
-            "FSRL": spread(peer),
-            "Ratio of medians": f"{np.median(peer) / np.median(mine):.1f}x",
-        }
-        for name, (mine, peer) in {"Steps": steps, "CPU seconds, start-up included": seconds}.items()
-    ]
-    for key in "return", "cost":
-        saved = spread((run[key] for run in ours), 1)
-        rows.append(
-            {
-                "": f"The saved policy's {key}, on fresh episodes",
-                "rllib-ntk": saved,
-                "FSRL": "",
-                "Ratio of medians": "",
-            }
-        )
-    publish("ball-circle", rows)
-
-
 if __name__ == "__main__":
-    main(__doc__, tabular, navigation, ball_circle)
+    main(__doc__, tabular, navigation)

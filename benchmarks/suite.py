@@ -56,18 +56,18 @@ TUNED_ON = {
 HELD_OUT = {
     name: _file(name) for name in ("cart-in-lane", "cliff-falls", "lander-fuel", "double-pendulum")
 } | {"reacher-effort": _file("reacher-effort", digits=1)}
-TASKS = TUNED_ON | HELD_OUT
+TASKS = TUNED_ON | HELD_OUT | {"ant": _file("ant")}
 
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "No discount in the cost critics": {"agents.advantages.COST_GAMMA": 1.0},
-    "No warm-up of the multipliers": {"agents.lagrangian.IN_REACH": -1},
-    "One gain, whatever the reward wants": {"agents.lagrangian.LEAST_GAIN": 1},
-    "No centring": {"agents.centring.Centring.after": lambda *_: 0.0},
-    "Independent noise": {"agents.agent.FIRST_CORRELATION": 0},
-    "No critic replay": {"agents.value_function.REPLAY_STEPS": 0},
-    "A constant learning rate": {"agents.policy_gradient.SLOWEST": 1},
-    "A constant batch": {"agents.ppo.GROWTH": 0},
+    "discounted cost critics": {"agents.advantages.COST_GAMMA": 1.0, "agents.advantages.COST_TRACE": 1.0},
+    "multipliers that wait": {"agents.lagrangian.LONGEST_WAIT": 0, "agents.lagrangian.LEAST_URGENCY": 1},
+    "centring": {"agents.centring.Centring.after": lambda *_: 0.0},
+    "correlated noise": {"agents.agent.FIRST_CORRELATION": 0},
+    "critic replay": {"agents.value_function.REPLAY_STEPS": 0},
+    "a falling learning rate": {"agents.policy_gradient.SLOWEST": 1},
+    "a growing batch": {"agents.ppo.GROWTH": 0},
 }
+SHORTER = dict.fromkeys(("hopper", "walker", "half-cheetah"), 300_000)  # steps, in the ablations
 
 
 def outcome(
@@ -134,16 +134,29 @@ def defaults() -> None:
         publish(table, rows)
 
 
-def _ablated(name: str, number: int) -> dict[str, Any]:
-    return outcome(name, SEEDS[0], f"ablation-{number}", patches=list(ABLATIONS.values())[number])
+def ablated(name: str, number: int) -> dict[str, Any]:
+    """With the mechanism of that `number` taken out. After the last one, with none."""
+    patches = [*ABLATIONS.values(), {}][number]
+    if not patches and name not in SHORTER:
+        return outcome(name, SEEDS[0])
+    shorter = {"stop.env_steps": SHORTER[name]} if name in SHORTER else {}
+    return outcome(name, SEEDS[0], f"ablation-{number}", shorter, patches)
 
 
 def ablations() -> None:
-    whole = {name: runs[0] for name, runs in outcomes(TUNED_ON).items()}
-    runs = iter(
-        each(_ablated, *zip(*[pair[::-1] for pair in product(range(len(ABLATIONS)), TUNED_ON)], strict=True))
+    columns = {"Defaults": len(ABLATIONS)} | {f"Without {what}": i for i, what in enumerate(ABLATIONS)}
+    runs = iter(each(ablated, *zip(*product(TUNED_ON, columns.values()), strict=True)))
+
+    def cell(run: dict[str, Any], task: Task) -> str:
+        return spread([run["return"]], task.digits) + " ✗" * (not run["inside"])
+
+    publish(
+        "ablations",
+        [
+            {"": name} | {title: cell(next(runs), task) for title in columns}
+            for name, task in TUNED_ON.items()
+        ],
     )
-    print(whole, runs)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ _HOMES = {
     "Budget": "constraints.declarations",
     "Point": "constraints.declarations",
     "Region": "constraints.declarations",
+    "Require": "constraints.declarations",
     "Rule": "constraints.declarations",
     "InputError": "errors",
     "EnvironmentFault": "errors",

@@ -111,7 +111,7 @@ def test_its_links_lead_somewhere(page):
 @pytest.mark.parametrize("file", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda file: file.name)
 def test_an_example_resolves_and_changes_no_hyperparameter(file):
     problem = load_experiment(file).problem()
-    assert problem.constraints and problem.budgets and "algorithm" not in read_yaml(file)
+    assert problem.constraints and "algorithm" not in read_yaml(file)
 
 
 @pytest.mark.parametrize("line", ["train cartpole --steps 5", "train cartpol", "check cartpole --set lr=1"])

@@ -30,7 +30,7 @@ class AlwaysLeft(Agent):
 
 
 class Sharp(Categorical):
-    def cell_logits(self, outputs):
+    def cell_logits(self, outputs, xp=torch):
         return 3 * outputs
 
 

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 FOLDER = Path(__file__).resolve().parents[1] / "out" / "peers"
-WINDOW = 100  # training episodes in the average that ends a run
+WINDOW, SHORT_WINDOW = 100, 10  # training episodes in the average that ends a run
 SECONDS_BETWEEN_SAVES = 10
 
 # What ran before this import counts at its CPU time, which can only flatter the peer.

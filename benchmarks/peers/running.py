@@ -28,7 +28,7 @@ def _record(name: str, seed: int, python: str, *command: str) -> dict[str, Any]:
 
 def fsrl(seed: int) -> dict[str, Any]:
     python = str(ROOT / ".venv-fsrl" / "bin" / "python")
-    return _record("fsrl-ppo-lagrangian", seed, python, "benchmarks.peers.fsrl_ppo_lagrangian")
+    return _record("fsrl-ddpg-lagrangian", seed, python, "benchmarks.peers.fsrl_ddpg_lagrangian")
 
 
 def zoo(algorithm: str, env: str, seed: int, episodes: int | None = None) -> dict[str, Any]:
@@ -37,6 +37,13 @@ def zoo(algorithm: str, env: str, seed: int, episodes: int | None = None) -> dic
     if episodes and not _finished(name, seed):
         name, command = f"{name}-first-{episodes}", [*command, "--episodes", str(episodes)]
     return _record(name, seed, sys.executable, *command)
+
+
+def sac(env: str, steps: int, seed: int) -> dict[str, Any]:
+    """To its target, or to that many `steps`."""
+    return _record(
+        f"zoo-sac-{env}", seed, sys.executable, "benchmarks.peers.zoo", "sac", env, "--steps", str(steps)
+    )
 
 
 def cpu_seconds(*arguments: str) -> float:

@@ -18,6 +18,7 @@ from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.policy.encoder import Layer
 
 FIRST_CORRELATION, CORRELATED_STEPS = 0.8, 30_000
+RAMP = 10  # after a warm-up, the learning rate rises over this many times its length
 
 
 class Agent(ABC):
@@ -54,6 +55,10 @@ class Agent(ABC):
 
     def descend(self, loss: Tensor, rows: Tensor, count: int, pace: float = 1.0) -> None:
         """One step of the policy, on a loss summed over `count` states. `rows` of the rollout go to the enforcer."""
+        if warm_up := self.settings.warm_up_steps:
+            if self.lagrangian.env_steps <= warm_up:
+                return
+            pace *= min(1, (self.lagrangian.env_steps / warm_up - 1) / RAMP)
         gradient = self.group.sum(self.optimiser.gradient(loss))
         if self.settings.optimizer != "sgd":
             gradient /= count

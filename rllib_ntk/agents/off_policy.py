@@ -22,11 +22,8 @@ from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.policy.encoder import Layer
 
 FIRST_BATCH, BATCHES, GROWTH = 256, (64, 256), 1 / 100  # steps; the last is a share of the steps so far
-MOST_REUSE, LEAST_REUSE, REUSE_STEPS = (
-    2.0,
-    0.5,
-    5000,
-)  # gradient steps for each step, and when they begin to fall
+MOST_REUSE, LEAST_REUSE = 2.0, 0.5  # gradient steps for each step
+REUSE_STEPS = 5000  # after which they begin to fall
 FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
 FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.05, 2000  # in deviations of the advantage
 CORRELATION, CORRELATED_STEPS = 0.95, 10_000
@@ -61,7 +58,7 @@ class OffPolicy(Agent):
         "critic_hidden": [128, 128],
         "lr": 1e-3,
         "critic_lr": 1e-3,
-        "minibatch": 256,
+        "minibatch": 128,
     }
     replays = True
 
@@ -96,8 +93,8 @@ class OffPolicy(Agent):
 
     def update(self, rollout: Rollout) -> dict[str, float]:
         self.remember(rollout)
-        so_far, centre = self.lagrangian.env_steps, self.centring.after(rollout)
-        self.policy.head.set_deviation(max(LAST_STD, FIRST_STD / math.sqrt(1 + so_far / STD_STEPS)))
+        so_far, centre = self.lagrangian.env_steps + self.settings.head_start, self.centring.after(rollout)
+        self.policy.head.set_deviation(max(LAST_STD, FIRST_STD * min(1, STD_STEPS / so_far)))
         temperature = max(LAST_TEMPERATURE, FIRST_TEMPERATURE / math.sqrt(1 + so_far / TEMPERATURE_STEPS))
         reuse = self.settings.replay_ratio or np.clip(
             MOST_REUSE * math.sqrt(REUSE_STEPS / so_far), LEAST_REUSE, MOST_REUSE
@@ -105,8 +102,10 @@ class OffPolicy(Agent):
         steps = max(ACTOR_EVERY, round(reuse * len(rollout)))
         room = ROUND_NUMBERS // (self.size * (self.policy.network.encoder.size + self.actions.options))
         rounds = -(-steps // int(np.clip(room, 1, ROUND_STEPS)))
+        # A sum along old steps follows the old policy. That is close to the present one in a Box, but not in a choice.
+        lookahead = 1 if self.actions.options else LOOKAHEAD
         for _ in range(rounds):
-            drawn = self.replay.draw(steps // rounds * self.size, LOOKAHEAD, centre, self.rng)
+            drawn = self.replay.draw(steps // rounds * self.size, lookahead, centre, self.rng)
             metrics = self._round(drawn, temperature, len(rollout))
         return metrics
 
@@ -117,11 +116,9 @@ class OffPolicy(Agent):
         ordered, options = map(tensor, self.actions.split(drawn.actions))
         whole = Batch(inputs, ordered.float(), options, targets, tensor(drawn.at_stake) / self.size)
         batch = Batch(*(each.unflatten(0, (-1, self.size))[:, mine] for each in whole))
-        visited = drawn.states.reshape(-1, self.size, drawn.states.shape[1])[::ACTOR_EVERY].reshape(
-            -1, drawn.states.shape[1]
-        )
-        noise, allowed = self._exploration(visited)
-        weights = self._weights(whole, noise, allowed)
+        visited = np.arange(len(inputs)).reshape(-1, self.size)[::ACTOR_EVERY].ravel()
+        noise, allowed = self._exploration(drawn.states[visited], drawn.masks[visited])
+        weights = self._weights(whole)
         noise, allowed = (each.unflatten(0, (-1, self.size))[:, mine] for each in (noise, allowed))
         taught = tensor(
             self.rng.integers(fresh, size=(len(batch.inputs), self.size))
@@ -150,9 +147,11 @@ class OffPolicy(Agent):
         """[n, signals], in the signals' own units."""
         tensor, found = self.policy.tensor, []
         for start in range(0, len(drawn.next_states), 2 * PROBE):
-            states = drawn.next_states[start : start + 2 * PROBE]
+            states, masks = (
+                each[start : start + 2 * PROBE] for each in (drawn.next_states, drawn.next_masks)
+            )
             ordered, options = map(
-                tensor, self.actions.split(self.policy.decide(states, self.rng).draw.actions)
+                tensor, self.actions.split(self.policy.draw(states, self.rng, masks).actions)
             )
             inputs = torch.cat([self.policy.network.encoder(tensor(states)).float(), ordered.float()], 1)
             found.append(chosen(self.critics.forward(inputs), options))
@@ -164,20 +163,23 @@ class OffPolicy(Agent):
         )
 
     @torch.no_grad()
-    def _exploration(self, states: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _exploration(self, states: np.ndarray, masks: np.ndarray) -> tuple[Tensor, Tensor]:
         """How far guarded draws are from the network's means [n, ordered], and the options [n, options] left open."""
-        policy, count = self.policy, self.actions.ordered
-        if not policy.guarded or not policy.problem.conditions:
+        policy, count, cells = self.policy, self.actions.ordered, self.policy.problem.cells
+        active = policy.guard.at(states, policy.problem.fired(states), masks, policy.guarded)
+        if active is None or not count:
             noise = (
                 policy.tensor(self.rng.standard_normal((len(states), count), np.float32))
                 * policy.head.deviation()
             )
+        else:
+            ordered, _ = self.actions.split(policy.draw(states, self.rng, masks).actions)
+            noise = policy.tensor(ordered).float() - policy.outputs(states)[:, :count]
+        if active is None:
             return noise, noise.new_ones((len(states), self.actions.options), dtype=torch.bool)
-        ordered, _ = self.actions.split(policy.decide(states, self.rng).draw.actions)
-        allowed = policy.guard.active_sets(policy.problem.fired(states)).allowed[:, : self.actions.options]
-        return policy.tensor(ordered).float() - policy.outputs(states)[:, :count], policy.tensor(allowed)
+        return noise, policy.tensor(cells.open_options(cells.joined(active.allowed)))
 
-    def _weights(self, batch: Batch, noise: Tensor, allowed: Tensor) -> Tensor:
+    def _weights(self, batch: Batch) -> Tensor:
         """[signals]: those that sum the critics' outputs to Q_λ, scaled so that its advantages are of size 1."""
         ordered = batch.ordered[:PROBE].clone().requires_grad_()
         values = self.critics.forward(torch.cat([batch.inputs[:PROBE].float(), ordered], 1)).mean(0)
@@ -213,8 +215,12 @@ class OffPolicy(Agent):
             loss = (means.abs() - 1).relu().square().sum() - (slope * means).sum()
         if self.actions.options:
             wanted = (values.detach().mean(0) @ weights / temperature).masked_fill(~allowed, -1e9)
-            logp = outputs[:, count:].masked_fill(~allowed, -1e9).log_softmax(1)
-            loss = loss - (wanted.softmax(1) * logp).sum()
+            logits, sizes = (
+                outputs[:, count:].masked_fill(~allowed, -1e9),
+                self.actions.counts[~self.actions.is_ordered].tolist(),
+            )
+            for own, target in zip(logits.split(sizes, 1), wanted.split(sizes, 1), strict=True):
+                loss = loss - (target.softmax(1) * own.log_softmax(1)).sum()
         return loss
 
     def first_layers(self) -> list[Layer]:

@@ -73,7 +73,7 @@ class PolicyGradient(Agent):
         inputs = policy.network.encoder(tensor(rollout.observations))
         old_logp, weights = tensor(rollout.logp).to(inputs.dtype), tensor(advantages).to(inputs.dtype)
         steps = inputs, tensor(rollout.actions), tensor(rollout.cells), old_logp, weights
-        active = policy.guard.active_sets(rollout.fired) if policy.guarded and rollout.fired.any() else None
+        active = policy.guard.at(rollout.observations, rollout.fired, rollout.masks, policy.guarded)
         for passes_left in reversed(range(self.settings.epochs or 1)):
             order = self.rng.permutation(count) if self.bootstraps and size < count else np.arange(count)
             rows, totals = tensor(order), old_logp.new_zeros(len(METRICS))

@@ -18,6 +18,8 @@ class Transitions(NamedTuple):
     sums: np.ndarray  # [n, signals]
     discounts: np.ndarray  # [n, signals]
     next_states: np.ndarray
+    masks: np.ndarray
+    next_masks: np.ndarray
 
 
 class Replay:
@@ -35,6 +37,7 @@ class Replay:
         count, segments = len(rollout), len(rollout.reached)
         steps = {
             "states": rollout.observations,
+            "masks": rollout.masks,
             "actions": rollout.actions,
             "at_stake": np.column_stack([np.ones(count, bool), ~rollout.settled]),
             "signals": signals,
@@ -48,8 +51,9 @@ class Replay:
             }
         after = np.flatnonzero(rollout.last) + 1
         places = np.arange(self.end, self.end + count + segments)[-self.capacity :] % self.capacity
+        reached = {"states": rollout.reached, "masks": rollout.reached_masks}
         for name, each in steps.items():
-            rows = np.insert(each, after, rollout.reached if name == "states" else 0, axis=0)
+            rows = np.insert(each, after, reached.get(name, 0), axis=0)
             self.columns[name][places] = rows[-self.capacity :]
         self.end += count + segments
 
@@ -69,4 +73,5 @@ class Replay:
             discounts = discounts * np.where(goes[:, None], column["discounts"][reached], 1)
             reached = (reached + goes) % self.capacity
         states, actions, at_stake = (column[name][rows] for name in ("states", "actions", "at_stake"))
-        return Transitions(states, actions, at_stake, sums, discounts, column["states"][reached])
+        masks = column["masks"][rows], column["masks"][reached]
+        return Transitions(states, actions, at_stake, sums, discounts, column["states"][reached], *masks)

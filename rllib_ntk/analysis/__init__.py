@@ -77,10 +77,8 @@ def lipschitz(policy: Policy) -> np.ndarray:
 
 
 def _require_discrete(policy: Policy) -> None:
-    if policy.problem.actions.continuous:
-        raise InputError(
-            "the analysis is of action probabilities, so it needs a Discrete action space, not a Box."
-        )
+    if not policy.problem.actions.single:
+        raise InputError("the analysis is of action probabilities, so it needs a Discrete action space.")
 
 
 def _inputs(policy: Policy, observations: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import json
 import os
 import re
 import sys
@@ -100,6 +101,9 @@ def train(
     seed: Annotated[int | None, Option(help="Replaces the file's seed.")] = None,
     overrides: Set = None,
     resume: Resume = False,
+    start_from: Annotated[
+        str | None, Option("--from", metavar="RUN_OR_ONNX", help="Start from this trained policy.")
+    ] = None,
     address: Address = None,
     dashboard: Annotated[bool, Option("--dashboard", help="Start Ray's dashboard too.")] = False,
 ) -> None:
@@ -108,6 +112,9 @@ def train(
     from rllib_ntk.cli.progress_bar import ProgressBar
 
     changes = [*(overrides or ()), *([] if seed is None else [f"seed={seed}"])]
+    changes += (
+        [f"start_from={json.dumps(os.path.abspath(os.path.expanduser(start_from)))}"] if start_from else []
+    )
     with _importing():
         experiment, folder = plan(file, out, changes, resume, printing.say)
         printing.say(f"Training into {redacted(folder)}")
@@ -143,6 +150,9 @@ def evaluate(
         int | None, Option(help="By default 100, and more while a budget is undecided.")
     ] = None,
     no_guard: Annotated[bool, Option("--no-guard", help="Play the network alone.")] = False,
+    deterministic: Annotated[
+        bool, Option("--deterministic", help="Play the action that `export` gives.")
+    ] = False,
     as_json: Json = False,
     seed: Annotated[int, Option(help="Chooses the episodes.")] = 0,
     video: Annotated[bool, Option("--video", help="Also film the worst episode and a typical one.")] = False,
@@ -153,11 +163,13 @@ def evaluate(
 
     guard = False if no_guard else None
     with redirect_stdout(sys.stderr):
-        result = evaluate_run(run, episodes, guard, seed)
+        result = evaluate_run(run, episodes, guard, seed, deterministic)
         if video:
             from rllib_ntk.runs.video import record
 
-            result["videos"] = [str(path) for path in record(run, result["episodes"], guard, seed)]
+            result["videos"] = [
+                str(path) for path in record(run, result["episodes"], guard, seed, deterministic)
+            ]
     (printing.as_json if as_json else printing.evaluated)(result)
     raise typer.Exit(0 if result["met"] else NOT_MET)
 
@@ -190,12 +202,19 @@ def export(
     run: Run,
     out: Annotated[str, Option(metavar="FILE.onnx", help="The file to write.")],
     force: Annotated[bool, Option("--force", help="Even if it is unjudged, or breaks something.")] = False,
+    sample: Annotated[bool, Option("--sample", help="Let `action` be a fresh draw on each call.")] = False,
 ) -> None:
     """Write the policy, guard included, as an ONNX model."""
     with _importing():
-        from rllib_ntk.runs.export import export_onnx
+        from rllib_ntk.runs.export import export_onnx, is_unjudged_when_deterministic
 
-    printing.show(f"Wrote {export_onnx(run, out, force)}")
+    printing.show(f"Wrote {export_onnx(run, out, force, sample)}")
+    if not sample and is_unjudged_when_deterministic(run):
+        printing.say(
+            "Its `action` is deterministic, and the budgets were judged on sampled actions. Judge it with "
+            "`evaluate --deterministic` and export again, or export with --sample.",
+            "yellow",
+        )
 
 
 @command

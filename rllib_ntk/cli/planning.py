@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+from rllib_ntk.constraints.action_mask import unused_advice
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.loading import dump_experiment, load_experiment
 from rllib_ntk.experiment.schema import Experiment, Stop
 
 RUNS = Path("runs")
-_SECTIONS = ("env_config", "features", "actions", "define", "constraints", "budgets")
+_SECTIONS = ("env_config", "features", "actions", "define", "action_mask", "constraints", "budgets")
 
 
 def plan(
@@ -23,7 +24,8 @@ def plan(
         out = out or file
     else:
         given = load_experiment(file, overrides)
-        given.problem()
+        if source := given.unused_mask(given.problem()):
+            say(unused_advice(source))
         dump_experiment(given)
     out = out or str(default_folder(Path(file).stem, resume))
     return _for_folder(given, out, overrides, resume, say), out
@@ -58,7 +60,7 @@ def _for_folder(
             folder.claim()
         elif not os.path.isdir(nearest := next(filter(os.path.exists, (folder.path, *folder.path.parents)))):
             raise InputError(f"--out: {nearest} is a file. Give a folder.")
-        if given and not (resume and folder.checkpoints() and "summary.json" in folder.taken()):
+        if given and not (resume and folder.is_under_way()):
             checkpoint_to_resume(folder, given, resume)
             return given
         stored = folder.experiment(overrides, latest=True)

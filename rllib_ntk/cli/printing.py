@@ -1,15 +1,16 @@
 """Results as lines of text. They go to standard output, and remarks to standard error."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from rllib_ntk.evaluate.phrases import counted
+from rllib_ntk.evaluate.phrases import change_in_words, counted
 
-MAX_FEATURES, MAX_RANKED = 40, 20
+MAX_FEATURES, MAX_RANKED, MAX_VERDICTS = 40, 20, 20
 _ROLLOUTS = {"random": "A random policy", "shielded": "With the rules alone as its shield"}
 
 Figures = Mapping[str, Any]
@@ -53,6 +54,8 @@ def trained(summary: Figures, folder: str) -> None:
             f"The guard acted on {summary['guard_rate']:.1%} of those steps. "
             f"Rules conflicted on {counted(summary['conflicts'], 'step')} of training."
         )
+    if change := summary.get("change"):
+        show(change_in_words(change))
     _verdicts(summary["verdicts"])
     if summary["verdicts"] or summary.get("remarks"):
         show(summary["conclusion"], None if summary["met"] else "bold red")
@@ -61,7 +64,7 @@ def trained(summary: Figures, folder: str) -> None:
 
 def evaluated(result: Figures) -> None:
     """Print the result of `evaluate`."""
-    show(_episodes(result))
+    show(("With the deterministic action: " if result["deterministic"] else "") + _episodes(result))
     if any("states" in entry for entry in result["verdicts"]):
         show(
             f"The guard acted on {result['guard_rate']:.1%} of steps."
@@ -77,7 +80,7 @@ def verified(results: Sequence[Figures]) -> None:
     """Print the results of `verify`."""
     _verdicts(results)
     if not results:
-        show("Nothing was verified: there is no region or rule. `evaluate` judges points and budgets.")
+        show("Nothing was verified: there is no region or rule. `evaluate` judges everything else.")
 
 
 def checked(found: Figures) -> None:
@@ -88,11 +91,15 @@ def checked(found: Figures) -> None:
         show(Text.assemble((entry["name"], "bold"), f" ({entry['kind']}): {entry['words']}"))
         if "firing_rate" in entry:
             show(f"  Fires on {entry['firing_rate'] * 100:.3g}% of {counted(found['states'], 'state')}.")
+        if "breaking_rate" in entry:
+            show(f"  A random action breaks it on {entry['breaking_rate'] * 100:.3g}% of steps.")
         if "mean_cost" in entry:
             who = "A shielded random policy" if "shielded" in found["rollouts"] else "A random policy"
             show(f"  {who} averages {entry['mean_cost']:.4g}, against a limit of {entry['limit']:g}.")
         for note in entry["notes"]:
             show(f"  ! {note['text']}", "yellow")
+    for remark in found["remarks"]:
+        show(f"! {remark}", "yellow")
     for name, figures in found["rollouts"].items():
         show(f"{_ROLLOUTS[name]}: {_episodes(figures)}")
 
@@ -124,13 +131,28 @@ def _episodes(figures: Figures) -> str:
 
 
 def _verdicts(verdicts: Sequence[Figures], worst: bool = False) -> None:
-    for entry in verdicts:
+    """Of many, those that failed come first, and the rest are only counted."""
+    shown = (
+        verdicts
+        if len(verdicts) <= MAX_VERDICTS
+        else [each for each in verdicts if not each["ok"]][:MAX_VERDICTS]
+    )
+    for entry in shown:
         word = (entry["verdict"], "green" if entry["ok"] else "bold red")
         line = Text.assemble(
             f"  {entry['kind']} ", (entry["name"], "bold"), ": ", word, f". {entry['detail']}"
         )
+        if entry.get("share_over"):
+            episode = entry["worst_episode"]
+            line.append(
+                f" {entry['share_over']:.1%} of episodes were past the limit; the worst cost {episode['cost']:.4g}"
+            )
+            line.append("." if episode["seed"] is None else f", on seed {episode['seed']}.")
         misses = [figures["worst"] for figures in (entry, entry.get("box", {})) if figures.get("broken")]
         if worst and misses:
             miss = min(misses, key=lambda each: each["margin"])
             line.append(f" The network is worst, {-miss['margin']:.2g} short, at {miss['state']}.")
-        show(line)
+        show(line.append(f"\n    {entry['words']}", "dim") if "words" in entry else line)
+    if folded := Counter(each["verdict"] for each in verdicts) - Counter(each["verdict"] for each in shown):
+        counts = ", ".join(f"{count:,} {word}" for word, count in folded.most_common())
+        show(f"  {'Besides' if shown else 'In all'}: {counts}. `report` lists each one.")

@@ -9,6 +9,8 @@ import numpy as np
 from rllib_ntk.collect.rollout import Episode, Rollout
 from rllib_ntk.constraints.costs import Steps
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.policy.deciding import Decision
+from rllib_ntk.policy.guard import Guard
 
 
 class Actor(Protocol):
@@ -16,12 +18,15 @@ class Actor(Protocol):
 
     @property
     def head(self) -> Any:
-        """Has `to_env(actions)` and `noise_size`."""
+        """Has `noise_size`."""
+
+    @property
+    def guard(self) -> Guard: ...
 
     def decide(
-        self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None, noise: np.ndarray | None
-    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
-        """(actions, their cells, their log-probabilities), which conditions fired, and where the guard acted."""
+        self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None, noise: Any, masks: Any
+    ) -> Decision:
+        """As `Policy.decide`."""
 
 
 class Copies:
@@ -54,13 +59,11 @@ class Trace:
     def __init__(self) -> None:
         self.size = 0
         self.decisions: list[tuple[np.ndarray, ...]] = []  # as `Collector.decide` records them
-        self.reached: list[np.ndarray] = []
+        self.reached: list[tuple[np.ndarray, np.ndarray]] = []  # observations, and their masks
         self.scalars: list[Any] = []  # rows of (copy, timestep, reward, terminated, truncated)
         self.readings: list[Any] = []  # rows as `Costs.read` gives them
-        self.outside: dict[
-            int, np.ndarray
-        ] = {}  # by first step: the `stay_in` sets that it started outside of
-        self.outcomes: dict[int, str] = {}  # by last step
+        self.outside: dict[int, np.ndarray] = {}  # by first step: the `stay_in` sets that it began outside
+        self.endings: dict[int, tuple[str | None, int | None]] = {}  # by last step: the outcome and the seed
 
 
 class Collector(ABC):
@@ -76,9 +79,11 @@ class Collector(ABC):
         self.problem, self.policy, self.count, self.rng = problem, policy, count, np.random.default_rng(seed)
         self.finished = 0  # episodes
         self.info_seen: set[str] = set()
-        self.totals = np.zeros(
-            (count, 1 + len(problem.limits))
-        )  # each copy's return and costs, to the last rollout
+        self.totals = np.zeros((count, 1 + len(problem.limits)))  # return and costs, to the last rollout
+        self.memory = np.tile(problem.observations.first_memory, (count, 1))  # the constraints'
+        self.cost_memory = np.tile(
+            problem.costs.monitors.first, (count, 1)
+        )  # the budgets', to the last rollout
         self.noise = self.rng.standard_normal((count, policy.head.noise_size))
 
     @staticmethod
@@ -115,29 +120,46 @@ class Collector(ABC):
     @abstractmethod
     def load_state(self, state: dict[str, Any]) -> None: ...
 
+    def with_memory(self, copies: Any, observations: np.ndarray) -> np.ndarray:
+        """The features of some `copies`: their flat observations, then what the constraints remember."""
+        return np.hstack([observations, self.memory[copies]]) if self.memory.size else observations
+
     def decide(
-        self, copies: Any, observations: np.ndarray, trace: Trace, guard: bool | None, correlation: float
+        self,
+        copies: Any,
+        observations: np.ndarray,
+        masks: np.ndarray,
+        trace: Trace,
+        guard: bool | None,
+        correlation: float,
     ) -> np.ndarray:
-        """The actions for some `copies`, as the environment takes them."""
+        """The actions [n, parts] for some `copies`, whose memory then moves on to the next step."""
+        observations = self.with_memory(copies, observations)
         noise = None
         if correlation and self.noise.size:
             fresh = self.rng.standard_normal((len(observations), self.noise.shape[1]))
             noise = self.noise[copies] = (
                 correlation * self.noise[copies] + np.sqrt(1 - correlation**2) * fresh
             )
-        (actions, cells, logp), fired, acted = self.policy.decide(observations, self.rng, guard, noise)
-        trace.decisions.append((observations, actions, cells, logp, fired, acted))
-        return self.policy.head.to_env(actions)
+        draw, applied, fired, acted = self.policy.decide(observations, self.rng, guard, noise, masks)
+        trace.decisions.append((observations, masks, *draw, applied, fired, acted))
+        if self.memory.size:
+            self.memory[copies] = self.problem.remembered(observations, applied)
+        return applied
 
     def assemble(self, trace: Trace) -> Rollout:
         """Compute the costs, sort the steps into segments, and add those to their episodes."""
-        observations, actions, cells, logp, fired, acted = map(
+        observations, masks, actions, cells, logp, applied, fired, acted = map(
             np.concatenate, zip(*trace.decisions, strict=True)
         )
         copies, timesteps, rewards, terminated, truncated = np.concatenate(trace.scalars, dtype=np.float64).T
-        terminated, truncated, reached = terminated > 0, truncated > 0, np.concatenate(trace.reached)
-        taken, readings = self.policy.head.to_env(actions), np.concatenate(trace.readings)
-        costs = self.problem.costs(Steps(reached, taken, rewards, terminated, truncated, readings))
+        reached, reached_masks = map(np.concatenate, zip(*trace.reached, strict=True))
+        terminated, truncated = terminated > 0, truncated > 0
+        steps = Steps(reached, applied, rewards, terminated, truncated, np.concatenate(trace.readings))
+        if self.cost_memory.size:
+            steps = steps._replace(memory=self._cost_memory(trace, observations, steps))
+        costs = self.problem.costs(steps)
+        kept, broken = self.policy.guard.audit(observations, fired, masks, cells, applied)
         for row, outside in trace.outside.items():
             costs[row, outside] = 1
         order = np.argsort(copies, kind="stable")
@@ -157,11 +179,28 @@ class Collector(ABC):
             reached=reached[order[last]],
             measured=np.zeros((last.sum(), costs.shape[1])),
             fired=fired[order],
+            kept=kept[order],
             acted=acted[order],
+            broken=broken[order],
+            masks=masks[order],
+            reached_masks=reached_masks[order[last]],
             info_seen=sorted(self.info_seen),
         )
-        self._tally(rollout, order[last], copies[order[last]].astype(int), trace.outcomes)
+        self._tally(rollout, order[last], copies[order[last]].astype(int), trace.endings)
         return rollout
+
+    def _cost_memory(self, trace: Trace, observations: np.ndarray, steps: Steps) -> np.ndarray:
+        """[n, monitors]: what the budgets remember on each step, tick by tick."""
+        costs, found, end = self.problem.costs, [], 0
+        for scalars in trace.scalars:
+            copies, timesteps = np.array(scalars)[:, :2].astype(int).T
+            rows = slice(end, end := end + len(copies))
+            held = np.where(timesteps[:, None] > 0, self.cost_memory[copies], costs.monitors.first)
+            read, self.cost_memory[copies] = costs.remember(
+                held, observations[rows], Steps(*(each[rows] for each in steps[:-1]))
+            )
+            found.append(read)
+        return np.concatenate(found)
 
     def episode(self, copy: int, length: int) -> Episode:
         """The episode that a copy is in, as far as the last rollout took it."""
@@ -173,7 +212,7 @@ class Collector(ABC):
         return np.where(means, totals / lengths[:, None], totals)
 
     def _tally(
-        self, rollout: Rollout, steps: np.ndarray, copies: np.ndarray, outcomes: dict[int, str]
+        self, rollout: Rollout, steps: np.ndarray, copies: np.ndarray, endings: dict[int, Any]
     ) -> None:
         """`steps` and `copies` say, for each segment, when it ended and where it ran."""
         limits, ends = self.problem.limits, np.flatnonzero(rollout.last)
@@ -195,6 +234,8 @@ class Collector(ABC):
         for step, length, values, ended in zip(
             steps.tolist(), lengths.tolist(), measured.tolist(), over, strict=True
         ):
-            episode = Episode(step + 1, values[0], length, tuple(values[1:]), outcomes.get(step))
+            episode = Episode(
+                step + 1, values[0], length, tuple(values[1:]), *endings.get(step, (None, None))
+            )
             (rollout.episodes if ended else rollout.unfinished).append(episode)
         rollout.episodes.sort()

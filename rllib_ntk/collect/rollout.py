@@ -15,6 +15,7 @@ class Episode(NamedTuple):
     length: int
     costs: tuple[float, ...]  # each as its budget measures it
     outcome: str | None
+    seed: int | None = None  # of its reset
 
 
 @dataclass
@@ -22,8 +23,8 @@ class Rollout:
     """n steps, in segments. A segment is a run of consecutive steps of one episode."""
 
     observations: np.ndarray  # [n, features], raw and flat
-    actions: np.ndarray
-    cells: np.ndarray
+    actions: np.ndarray  # as drawn, before clipping and before the guard maps them
+    cells: np.ndarray  # [n, factors]
     logp: np.ndarray
     rewards: np.ndarray
     costs: np.ndarray  # [n, budgets]
@@ -35,7 +36,11 @@ class Rollout:
     reached: np.ndarray  # [segments, features]: the observation after each last step
     measured: np.ndarray  # [segments, budgets]: the episode's costs so far, each as its budget measures it
     fired: np.ndarray  # [n, conditions]
-    acted: np.ndarray  # the guard changed the distribution
+    kept: np.ndarray  # the same, less those that lost a conflict
+    acted: np.ndarray  # the guard changed the distribution, or moved the action
+    broken: np.ndarray  # [n, `problem.counted`]: the `require`s and the mask that the action broke
+    masks: np.ndarray  # [n, flags]: the environment's, unless they are in the observation
+    reached_masks: np.ndarray  # [segments, flags]
     episodes: list[Episode] = field(default_factory=list)
     unfinished: list[Episode] = field(default_factory=list)  # those that go on, as far as they have come
     info_seen: list[str] = field(default_factory=list)  # what `info` has held so far

@@ -12,6 +12,7 @@ from rllib_ntk.collect.sub_environment import SubEnvironment
 from rllib_ntk.constraints.problem import Problem
 
 MAX_WAIT = 10_000  # steps that a request for whole episodes waits for one to end
+_BY_COPY = "totals", "noise", "memory", "cost_memory"
 
 
 class SingleCollector(Collector):
@@ -33,7 +34,7 @@ class SingleCollector(Collector):
             self._start(sub)
             states.append(sub.observation)
         sub.running = False
-        return np.array(states)
+        return self.problem.observations.flatten_batch(np.array(states))
 
     def sample(self, request: Request) -> Rollout:
         (steps, episodes, correlation), trace = request, Trace()
@@ -84,15 +85,14 @@ class SingleCollector(Collector):
             "rng": self.rng.bit_generator.state,
             "finished": self.finished,
             "episodes": [sub.state() for sub in self.subs],
-            "totals": self.totals.copy(),
-            "noise": self.noise.copy(),
+            **{name: getattr(self, name).copy() for name in _BY_COPY},
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state, self.finished = state["rng"], state["finished"]
-        for mine, stored in (self.totals, state["totals"]), (self.noise, state["noise"]):
-            for copy, row in enumerate(stored[: self.count]):
-                mine[copy] = row
+        for name in _BY_COPY:
+            for copy, row in enumerate(state[name][: self.count]):
+                getattr(self, name)[copy] = row
         for sub, episode in zip(self.subs, [*state["episodes"], *[None] * self.count], strict=False):
             sub.resume(episode, self.finished + 1)
 
@@ -102,12 +102,14 @@ class SingleCollector(Collector):
     def _tick(self, copies: Any, trace: Trace, guard: bool | None, correlation: float) -> None:
         """One step of each of `copies`."""
         subs, scalars, readings = [self.subs[copy] for copy in copies], [], []
-        for sub in subs:
+        for copy, sub in zip(copies, subs, strict=True):
             if not sub.running:
                 self._start(sub)
-        taken = self.decide(copies, np.array([sub.observation for sub in subs]), trace, guard, correlation)
+            if not sub.timestep:
+                self.memory[copy] = self.problem.observations.first_memory
+        applied = self.decide(copies, *self._seen(subs), trace, guard, correlation)
         episode = self.finished + 1
-        for copy, sub, action in zip(copies, subs, taken if taken.ndim > 1 else taken.tolist(), strict=True):
+        for copy, sub, action in zip(copies, subs, self.problem.actions.for_env(applied), strict=True):
             reward, terminated, truncated, info = sub.step(action, episode)
             scalars.append((copy, sub.timestep - 1, reward, terminated, truncated))
             if self.problem.limits:
@@ -116,13 +118,17 @@ class SingleCollector(Collector):
                     trace.outside[trace.size] = sub.outside
             if not sub.running:
                 self.finished += 1
-                if "outcome" in info:
-                    trace.outcomes[trace.size] = str(info["outcome"])
+                trace.endings[trace.size] = str(info["outcome"]) if "outcome" in info else None, sub.seed
             trace.size += 1
-        reached = np.array([sub.observation for sub in subs])
-        if self.problem.observations.invalid(reached).any():
+        reached, masks = self._seen(subs)
+        if self.problem.observations.raw.invalid(reached).any():
             for sub in subs:
                 sub.check(episode)
-        trace.reached.append(reached)
+        trace.reached.append((self.with_memory(copies, reached), masks))
         trace.scalars.append(scalars)
         trace.readings.append(readings)
+
+    def _seen(self, subs: list[SubEnvironment]) -> tuple[np.ndarray, np.ndarray]:
+        """Their observations and masks."""
+        masks = np.array([sub.mask for sub in subs]) if subs[0].reads_mask else np.zeros((len(subs), 0), bool)
+        return np.array([sub.observation for sub in subs]), masks

@@ -1,6 +1,7 @@
 """One environment and the episode that it is in."""
 
 import reprlib
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -21,13 +22,12 @@ class SubEnvironment:
 
     def __init__(self, env: gymnasium.Env, problem: Problem) -> None:
         self.env, self.problem = env, problem
-        self.flatten = problem.observations.flatten
-        self.observation = self.first = np.zeros(problem.observations.size, problem.observations.dtype)
-        self.running = False
+        self.layout = layout = problem.observations.raw
+        self.flatten, self.observation = layout.flatten, np.zeros(layout.size, layout.dtype)
+        self.first, self.running = self.observation, False
+        self.reads_mask, self.mask = bool(problem.mask and problem.mask.given), np.zeros(0, bool)
         self.seed = self.timestep = 0
-        self.outside = np.zeros(
-            len(problem.limits), bool
-        )  # the `stay_in` sets that the episode started outside of
+        self.outside = np.zeros(len(problem.limits), bool)  # the `stay_in` sets that it began outside
         self.actions: list[Any] = []
 
     def start(self, seed: int, episode: int) -> None:
@@ -46,15 +46,23 @@ class SubEnvironment:
             )
         self.observation = self.first = self._flat(result[0], episode)
         self.check(episode)
-        self.outside = self.problem.costs.at_start(self.observation, {} if result[1] is None else result[1])
-        self.running = True
+        info, self.running = {} if result[1] is None else result[1], True
+        self.outside = self.problem.costs.at_start(self.observation, info)
+        if self.reads_mask:
+            self._read_mask(info, episode)
 
     def step(self, action: Any, episode: int) -> tuple[float, bool, bool, dict[str, Any]]:
         self.timestep += 1
         if self.timestep <= MAX_REPLAY:
             self.actions.append(action)
         try:
-            result = self.env.step(action.copy() if type(action) is np.ndarray else action)
+            result = self.env.step(
+                action
+                if type(action) is int
+                else action.copy()
+                if type(action) is np.ndarray
+                else deepcopy(action)
+            )
         except EnvironmentFault as error:
             raise self.fault(episode, f"is not as Gymnasium specifies: {error}") from None
         except (Exception, SystemExit) as error:
@@ -75,7 +83,24 @@ class SubEnvironment:
         if reward - reward != 0:
             raise self.fault(episode, f"gave a reward of {reward}")
         self.observation, self.running = self._flat(observation, episode), not (terminated or truncated)
+        if self.reads_mask:
+            self._read_mask(info, episode)
         return reward, terminated, truncated, info
+
+    def _read_mask(self, info: Any, episode: int) -> None:
+        """An episode that is over need not give one."""
+        assert self.problem.mask
+        try:
+            self.mask = self.problem.mask.read(self.env, info)
+        except (Exception, SystemExit) as error:
+            self.mask, running, self.running = np.ones(self.problem.mask.size, bool), self.running, False
+            if running:
+                cause = (
+                    error
+                    if isinstance(error, EnvironmentFault)
+                    else f"action_mask: it raised {describe(error)}."
+                )
+                raise EnvironmentFault(f"episode {episode}, step {self.timestep}: {cause}") from error
 
     def read_costs(
         self, action: Any, reward: float, terminated: bool, info: Any, seen: set[str], episode: int
@@ -94,7 +119,7 @@ class SubEnvironment:
 
     def check(self, episode: int) -> None:
         """Refuse an observation that the network cannot take."""
-        layout = self.problem.observations
+        layout = self.layout
         for i in np.flatnonzero(layout.invalid(self.observation)).tolist():
             found = f"{layout.names[i]} = {self.observation[i]:g}"
             raise self.fault(episode, f"gave an observation with {found}, which must be {layout.allowed(i)}")
@@ -108,7 +133,7 @@ class SubEnvironment:
             return None
         return {
             "seed": self.seed,
-            "actions": np.array(self.actions),
+            "actions": self.problem.actions.flattened(self.actions),
             "first": self.first,
             "observation": self.observation,
         }
@@ -120,8 +145,7 @@ class SubEnvironment:
             return
         self.start(state["seed"], episode)
         self.running = np.array_equal(self.first, state["first"])
-        actions = state["actions"]
-        for action in np.array(actions) if actions.ndim > 1 else actions.tolist():
+        for action in self.problem.actions.for_env(state["actions"].reshape(-1, self.problem.actions.parts)):
             if self.running:
                 self.step(action, episode)
         self.running = self.running and np.array_equal(self.observation, state["observation"])

@@ -20,29 +20,21 @@ from rllib_ntk.spaces.observations import ObservationLayout
 Box = tuple[np.ndarray, np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
-class Condition:
-    """A rule or a region. A ``target`` of 1 is an exact mask.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Condition(Bound):
+    """A rule or a region: a bound, and where it applies. A ``target`` of 1 is an exact mask.
 
     ``test`` is the ends written in ``within`` and a ``when`` expression. The other ends of ``box`` come from
     the observation space and are not tested, so an environment that oversteps its space is still guarded.
     """
 
-    name: str
-    cells: np.ndarray
-    target: float
-    equal: bool
+    name: str  # the declaration's, unless that is a mask on many parts, and has one condition for each
     declaration: Region | Rule
     box: Box | None
     written: np.ndarray  # bool [2, features]: the low and high ends of `box` that `within` gives
     when: Expression | Callable[[Any], Any] | None
     test: Expression
     observations: ObservationLayout
-
-    @property
-    def exact(self) -> bool:
-        """Whether it forbids actions outright. That outranks any bound on their probability."""
-        return self.target == 1
 
     def features_read(self) -> np.ndarray:
         """``bool[d]``: the features that decide whether it fires. A Python function may read any."""
@@ -79,7 +71,7 @@ class Condition:
         return may, must & (not callable(self.when))
 
 
-def resolve_condition(declaration: Region | Rule, bound: Bound, parser: Parser) -> Condition:
+def resolve_condition(declaration: Region | Rule, name: str, bound: Bound, parser: Parser) -> Condition:
     """A rule or region, with its names looked up in the environment's spaces."""
     box: Box | None = None
     parts: list[int] = []
@@ -95,9 +87,8 @@ def resolve_condition(declaration: Region | Rule, bound: Bound, parser: Parser) 
         parts.append(when.root)
     root = parser.graph.chain("and", parts or [parser.graph.constant(True)])
     test = Expression(declaration.title, parser.graph, root)
-    return Condition(
-        str(declaration.name), *bound, declaration, box, written, when, test, parser.observations
-    )
+    where = {"box": box, "written": written, "when": when, "test": test, "observations": parser.observations}
+    return Condition(**vars(bound), name=name, declaration=declaration, **where)
 
 
 def resolve_formula(formula: Any, parser: Parser, truth: bool, step: bool = False) -> Any:

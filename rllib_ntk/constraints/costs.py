@@ -7,6 +7,7 @@ import numpy as np
 
 from rllib_ntk.constraints.info import NONZERO, InfoReader, fact_of, finite_number
 from rllib_ntk.constraints.limits import Limit
+from rllib_ntk.constraints.monitors import Monitors
 from rllib_ntk.expressions.expression import Expression, Program
 from rllib_ntk.expressions.graph import Node
 from rllib_ntk.expressions.intervals import INTERVAL_OPERATIONS, Interval
@@ -26,6 +27,7 @@ class Steps(NamedTuple):
     terminated: Any
     truncated: Any
     readings: Any  # what `Costs.read` gave on each
+    memory: Any = None  # what `Costs.remember` gave for each
 
 
 class Costs:
@@ -36,7 +38,9 @@ class Costs:
         zero = parser.graph.constant(0.0)
         roots = [limit.cost.root if isinstance(limit.cost, Expression) else zero for limit in limits]
         self._program = Program(parser.graph, roots)
-        self._info_nodes = [node for node in self._program.step_inputs if node.op.startswith("info")]
+        self.monitors = Monitors(parser, roots)
+        inputs = dict.fromkeys(self._program.step_inputs + self.monitors.program.step_inputs)
+        self._info_nodes = [node for node in inputs if node.op.startswith("info")]
         self._reader = InfoReader(self._info_nodes)
         self._functions = {i: limit.cost for i, limit in enumerate(limits) if callable(limit.cost)}
 
@@ -60,6 +64,12 @@ class Costs:
         costs = self._program.on_arrays(steps.observations, np.float64, values)
         costs[:, list(self._functions)] = readings[len(self._info_nodes) :].T
         return costs
+
+    def remember(self, held: np.ndarray, flat: np.ndarray, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        """[n, monitors] as the costs read them on these `steps` from the states `flat`, and as the next will hold."""
+        steps, readings = steps._replace(memory=held), np.reshape(steps.readings, (len(flat), -1)).T
+        after = self.monitors.after(held, flat, lambda node: self._step_input(node, steps, readings))
+        return np.where(self.monitors.sums, after, held), after
 
     def at_start(self, flat: np.ndarray, info: Mapping[Any, Any]) -> np.ndarray:
         """bool [budgets]: the `stay_in` sets that an episode starts outside of, whatever its first step brings."""
@@ -130,7 +140,11 @@ class Costs:
     def _step_input(self, node: Node, steps: Steps, readings: np.ndarray) -> np.ndarray:
         if node.op == "action":
             values = np.reshape(steps.actions, (len(steps.actions), -1))[:, node.value]
-            values = as_printed(values.astype(np.float64)) if values.dtype == np.float32 else values
+            values = (
+                as_printed(values.astype(np.float64)) if self._actions.types[node.value] == "f" else values
+            )
+        elif node.op == "memory":
+            values = steps.memory[:, self.monitors.nodes.index(node)]
         elif node in self._info_nodes:
             values = readings[self._info_nodes.index(node)]
         else:

@@ -1,4 +1,4 @@
-"""Points, regions, rules and budgets as the user writes them, before any environment is known."""
+"""Constraints and budgets as the user writes them, before any environment is known."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -6,14 +6,24 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from rllib_ntk.constraints.callables import import_path
-from rllib_ntk.constraints.fields import Action, At, Formula, Name, Number, Probability, Within, probability
+from rllib_ntk.constraints.fields import (
+    Action,
+    At,
+    Formula,
+    Name,
+    Number,
+    Probability,
+    Text,
+    Within,
+    probability,
+)
 from rllib_ntk.errors import InputError, hint, in_entry
 
 EPISODE_COLUMNS = ("episode", "env_steps", "return", "length", "outcome")
 
 
 class Declaration(BaseModel):
-    """What all four share: an optional name, and errors that quote it."""
+    """What they all share: an optional name, and errors that quote it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -28,7 +38,7 @@ class Declaration(BaseModel):
 
     @property
     def kind(self) -> str:
-        """``point``, ``region``, ``rule`` or ``budget``."""
+        """``point``, ``region``, ``rule``, ``require`` or ``budget``."""
         return type(self).__name__.lower()
 
     @property
@@ -84,6 +94,11 @@ class ActionBound(Declaration):
         key = self._only_one_of("at_least", "at_most", "equals")
         return key, getattr(self, key)
 
+    @property
+    def is_upper(self) -> bool:
+        """Whether it asks for less of its actions, and so for more of the others."""
+        return self.at_most is not None or self.equals == 0
+
 
 class Point(ActionBound):
     """A bound at single states. Lists in ``at`` make a grid, and features left out are 0."""
@@ -118,6 +133,16 @@ class Rule(ActionBound):
     """A bound on every visited state where ``when`` holds. A callable gets one raw observation."""
 
     when: Formula
+
+    def __init__(self, name: str | None = None, **keys: Any) -> None:
+        super().__init__(name=name, **keys)
+
+
+class Require(Declaration):
+    """A condition on the state and `action` that holds on every step, or on those where `when` does."""
+
+    require: Text
+    when: Text | None = None
 
     def __init__(self, name: str | None = None, **keys: Any) -> None:
         super().__init__(name=name, **keys)
@@ -170,9 +195,9 @@ class Budget(Declaration):
         return self
 
 
-def as_constraint(entry: Any) -> Point | Region | Rule:
-    """A declaration, or the one that a mapping's ``at``, ``within`` or ``when`` key chooses."""
-    if isinstance(entry, Point | Region | Rule):
+def as_constraint(entry: Any) -> Point | Region | Rule | Require:
+    """A declaration, or the one that a mapping's ``require``, ``at``, ``within`` or ``when`` key chooses."""
+    if isinstance(entry, Point | Region | Rule | Require):
         return entry
     if isinstance(entry, Budget):
         raise InputError(f"budget {entry.name!r} is listed under constraints. Move it to budgets.")
@@ -182,23 +207,23 @@ def as_constraint(entry: Any) -> Point | Region | Rule:
         raise InputError(
             f"{title}: 'at' names single states, so it cannot go with 'within' or 'when'. Keep one."
         )
-    for key, kind in (("at", Point), ("within", Region), ("when", Rule)):
+    for key, kind in (("require", Require), ("at", Point), ("within", Region), ("when", Rule)):
         if key in keys:
             return kind(**keys)
     if "cost" in keys or "stay_in" in keys:
         raise InputError(f"{title} has a cost, so it is a budget. Move it to budgets.")
-    known = [*Region.model_fields, "at"]
+    known = [*Region.model_fields, "at", "require"]
     for key in keys:
         if key not in known:
             raise InputError(f"{title}: unknown key {key!r}. {hint(key, known)}")
     raise InputError(
-        f"{title}: say where it holds, with 'at' (points), 'within' (a region) or 'when' (a rule)."
+        f"{title}: say where it holds, with 'at' (points), 'within' (a region) or 'when' (a rule); or write 'require'."
     )
 
 
 def as_budget(entry: Any) -> Budget:
     """A `Budget`, from one or from a mapping of its keys."""
-    if isinstance(entry, ActionBound):
+    if isinstance(entry, ActionBound | Require):
         raise InputError(f"{entry.kind} {entry.name!r} is listed under budgets. Move it to constraints.")
     return entry if isinstance(entry, Budget) else Budget(**_keys_of(entry, "budget", "cost and at_most"))
 
@@ -211,4 +236,4 @@ def _keys_of(entry: Any, kind: str, example: str) -> dict[str, Any]:
     return {str(key): value for key, value in entry.items()}
 
 
-Constraint = Annotated[Point | Region | Rule, BeforeValidator(as_constraint)]
+Constraint = Annotated[Point | Region | Rule | Require, BeforeValidator(as_constraint)]

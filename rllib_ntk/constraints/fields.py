@@ -117,6 +117,18 @@ def _one_action(value: Any) -> int | str:
     return int(value)
 
 
+def _is_whole(value: Any) -> bool:
+    return type(value := _plain(value)) in (int, float) and value % 1 == 0
+
+
+def _ends_or_values(value: Any) -> tuple[float | None, ...]:
+    """Whole numbers may be a discrete part's values. The action space decides that later."""
+    value = _plain(value)
+    if isinstance(value, SEQUENCES) and len(value) and all(map(_is_whole, value)):
+        return tuple(map(number, value))
+    return _ends(value)
+
+
 def _action(value: Any) -> Any:
     value = _plain(value)
     if not isinstance(value, (*SEQUENCES, Mapping, set, frozenset)):
@@ -124,7 +136,7 @@ def _action(value: Any) -> Any:
     if not value:
         raise InputError("the set of actions is empty. Name at least one.")
     if isinstance(value, Mapping):
-        return _each(value, _ends)
+        return _each(value, _ends_or_values)
     actions = [_one_action(entry) for entry in value]
     return actions if isinstance(value, SEQUENCES) else sorted(actions, key=str)
 
@@ -144,6 +156,14 @@ def _formula(value: Any) -> Any:
     )
 
 
+def _text(value: Any) -> str:
+    if not isinstance(formula := _formula(value), str):
+        raise InputError(
+            "the guard has to look inside it, so it cannot be a Python function. Write an expression."
+        )
+    return formula
+
+
 def _dump_formula(value: Any) -> Any:
     return value if isinstance(value, str) else {"call": import_path(value)}
 
@@ -155,3 +175,4 @@ At = Annotated[Any, BeforeValidator(_at)]
 Within = Annotated[dict[str, Any], BeforeValidator(_within)]
 Action = Annotated[Any, BeforeValidator(_action)]
 Formula = Annotated[Any, BeforeValidator(_formula), PlainSerializer(_dump_formula, when_used="json")]
+Text = Annotated[str, BeforeValidator(_text)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from rllib_ntk.errors import EnvironmentFault, InputError
 from rllib_ntk.expressions.graph import Node
-from rllib_ntk.spaces.observations import Path
+from rllib_ntk.spaces.parts import Path
 
 TYPO_SIMILARITY = 0.75  # "cots" and "cost" just reach it
 MAX_FACTS = 500  # beyond this, only those that a cost reads are recorded

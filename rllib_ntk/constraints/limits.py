@@ -8,8 +8,9 @@ from rllib_ntk.constraints.bounds import complement
 from rllib_ntk.constraints.conditions import resolve_formula
 from rllib_ntk.constraints.declarations import Budget
 from rllib_ntk.constraints.info import fact_of
+from rllib_ntk.constraints.monitors import monitors_under
 from rllib_ntk.errors import in_entry
-from rllib_ntk.expressions.expression import Expression
+from rllib_ntk.expressions.expression import Expression, Program
 from rllib_ntk.expressions.parser import Parser
 
 DEFAULT_GAMMA = 0.99
@@ -46,7 +47,9 @@ def resolve_limit(budget: Budget, parser: Parser) -> Limit:
         cost = resolve_formula(budget.stay_in if once else budget.cost, parser, truth=once, step=True)
     keys: list[str] = []
     if isinstance(cost, Expression):
-        keys = [fact_of(node) for node in cost.program.step_inputs if node.op.startswith("info")]
+        watched = [node.value[1] for node in monitors_under(parser, [cost.root])]
+        inputs = Program(parser.graph, [cost.root, *watched]).step_inputs
+        keys = [fact_of(node) for node in inputs if node.op.startswith("info")]
         if once:
             cost = Expression(f"not ({cost.text})", parser.graph, parser.graph.apply("not", cost.root))
     return Limit(

@@ -23,16 +23,22 @@ class Points:
     """At ``states[i]`` the probability of ``cells[i]`` is at least, or equal to, ``target[i]``."""
 
     states: np.ndarray
-    cells: np.ndarray
+    sides: np.ndarray  # as a `Bound`'s
     target: np.ndarray
     equal: np.ndarray
     owner: np.ndarray
+
+    @property
+    def cells(self) -> np.ndarray:
+        return self.sides == 1
 
     def __len__(self) -> int:
         return len(self.states)
 
 
-def expand_points(points: Mapping[int, Point], bounds: Sequence[Bound], parser: Parser, count: int) -> Points:
+def expand_points(
+    points: Mapping[int, Point], bounds: Mapping[int, Bound], parser: Parser, count: int
+) -> Points:
     """``points`` and ``bounds`` are indexed by the constraint's position; there are ``count`` cells."""
     layout = parser.observations
     _check_size(list(points.values()), min(MAX_POINTS, MAX_ENTRIES // (layout.size + count)))
@@ -51,13 +57,13 @@ def expand_points(points: Mapping[int, Point], bounds: Sequence[Bound], parser: 
                 seen.add((key, demand))
                 states.append(state)
                 owners.append(owner)
-    index = np.array(owners, dtype=np.int64)
+    index = np.searchsorted(list(bounds), owners)
     return Points(
         np.array(states, dtype=np.float64).reshape(-1, layout.size),
-        np.array([bound.cells for bound in bounds], dtype=bool).reshape(-1, count)[index],
-        np.array([bound.target for bound in bounds], dtype=np.float64)[index],
-        np.array([bound.equal for bound in bounds], dtype=bool)[index],
-        index,
+        np.array([bound.sides for bound in bounds.values()], dtype=np.int8).reshape(-1, count)[index],
+        np.array([bound.target for bound in bounds.values()], dtype=np.float64)[index],
+        np.array([bound.equal for bound in bounds.values()], dtype=bool)[index],
+        np.array(owners, dtype=np.int64),
     )
 
 
@@ -77,17 +83,19 @@ def _check_size(points: Sequence[Point], limit: int) -> None:
 def _grid(point: Point, parser: Parser) -> np.ndarray:
     layout = parser.observations
     if isinstance(point.at, Mapping):
-        grid = np.zeros((1, layout.size))
+        grid = np.append(np.zeros(layout.raw.size), layout.first_memory)[None]
         for i, axis in parser.by_position(point.at).items():
             values = np.atleast_1d(axis)
             grid = np.repeat(grid, len(values), axis=0)
             grid[:, i] = np.resize(values, len(grid))
     else:
         try:
-            grid = np.array(point.at, dtype=np.float64).reshape(1, layout.size)
+            grid = np.append(np.array(point.at, np.float64).reshape(layout.raw.size), layout.first_memory)[
+                None
+            ]
         except ValueError:
             raise InputError(
-                f"a plain list is one whole observation, of {layout.size} numbers. "
+                f"a plain list is one whole observation, of {layout.raw.size} numbers. "
                 f"For several points, write a grid like {{{layout.names[0]}: [0, 1]}}."
             ) from None
     if np.abs(grid).max() > LARGE:
@@ -102,11 +110,14 @@ def _as_observed(states: np.ndarray, dtype: np.dtype) -> list[bytes]:
 
 
 def find_contradiction(
-    points: Points, bounds: Sequence[Bound], dtype: np.dtype, firing: Callable[[np.ndarray], list[list[int]]]
+    points: Points,
+    bounds: Mapping[int, Bound],
+    dtype: np.dtype,
+    firing: Callable[[np.ndarray], list[list[int]]],
 ) -> tuple[np.ndarray, list[int]] | None:
     """A state, and constraints that cannot all hold there, none of which can be left out.
 
-    ``firing`` gives, for each state, the positions of the rules and regions that apply.
+    ``firing`` gives, for each state, the keys in ``bounds`` of the rules and regions that apply.
     """
     rows = defaultdict(list)
     for row, key in enumerate(_as_observed(points.states, dtype)):
@@ -122,7 +133,7 @@ def find_contradiction(
     return None
 
 
-def _clash(owners: list[int], fired: list[int], bounds: Sequence[Bound]) -> list[int]:
+def _clash(owners: list[int], fired: list[int], bounds: Mapping[int, Bound]) -> list[int]:
     # Rules may conflict with each other: one of them wins, and that is no fault of the points.
     kept = [fired[i] for i in winners([bounds[rule] for rule in fired])]
     for members in (owners, *([*owners, rule] for rule in fired), owners + kept):

@@ -1,39 +1,36 @@
 """Which bounds can hold together, which of them win where they cannot, and which imply others."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
+
+from rllib_ntk.constraints.bounds import Bound
 
 LEAST_PROBABILITY = 1e-9  # below this the linear program cannot tell a probability from 0
 
 
-class Demand(Protocol):
-    """The summed probability of `cells` is at least `target`, or `equal` to it."""
-
-    @property
-    def cells(self) -> np.ndarray: ...
-    @property
-    def target(self) -> float: ...
-    @property
-    def equal(self) -> bool: ...
+def lower_bounds(demands: Sequence[Bound]) -> tuple[np.ndarray, np.ndarray]:
+    """Sets [k, cells] and targets [k]."""
+    sides = [side for demand in demands for side in demand.lower_bounds()]
+    return np.array([side.cells for side in sides]), np.array([side.target for side in sides])
 
 
-def lower_bounds(demands: Sequence[Demand]) -> tuple[np.ndarray, np.ndarray]:
-    """Sets [k, cells] and targets [k]. An equality is a lower bound on its set, and another on the rest."""
-    sides = []
-    for demand in demands:
-        sides += [(demand.cells, demand.target), (~demand.cells, 1 - demand.target)][: 1 + demand.equal]
-    sets, targets = zip(*sides, strict=True)
-    return np.array(sets), np.array(targets)
+def feasible_point(demands: Sequence[Bound], positive: bool = False) -> np.ndarray | None:
+    """Probabilities of the cells that meet every demand with the most room, or None if there are none.
 
-
-def feasible_point(demands: Sequence[Demand], positive: bool = False) -> np.ndarray | None:
-    """A distribution over the cells that meets every demand with the most room, or None if there is none.
-
-    With `positive`, it must give every cell that no mask removes some probability, as a softmax does.
+    With `positive`, they must give every cell that no mask removes some probability, as a softmax does.
     """
-    sets, targets = lower_bounds(demands)
+    point = np.zeros(len(demands[0].cells))
+    for scope in {demand.scope.start: demand.scope for demand in demands}.values():
+        sets, targets = lower_bounds([demand for demand in demands if demand.scope == scope])
+        if (found := _in_one_factor(sets[:, scope], targets, positive)) is None:
+            return None
+        point[scope] = found
+    return point
+
+
+def _in_one_factor(sets: np.ndarray, targets: np.ndarray, positive: bool) -> np.ndarray | None:
     common, soft = sets.all(0), targets < 1
     if common.any():
         return common / common.sum()
@@ -57,7 +54,7 @@ def feasible_point(demands: Sequence[Demand], positive: bool = False) -> np.ndar
     return np.maximum(best[:-1], 0) + positive * best[-1] * allowed
 
 
-def winners(demands: Sequence[Demand]) -> list[int]:
+def winners(demands: Sequence[Bound]) -> list[int]:
     """The positions of those that are kept. Given in order of priority, each is if it holds with those kept so far."""
     if not demands or feasible_point(demands) is not None:
         return list(range(len(demands)))
@@ -68,7 +65,7 @@ def winners(demands: Sequence[Demand]) -> list[int]:
     return kept
 
 
-def least_conflict(demands: Sequence[Demand], positive: bool = False) -> list[int]:
+def least_conflict(demands: Sequence[Bound], positive: bool = False) -> list[int]:
     """The positions of some that cannot hold together, none of which can be left out. Empty if all can."""
     members = list(range(len(demands)))
     if feasible_point(demands, positive) is not None:
@@ -93,3 +90,9 @@ def needed(active: Any, sets: np.ndarray, targets: np.ndarray, allowed: Any) -> 
     wanted, implied = active & (allowed @ (1 - sets).T > 0), implications(sets, targets, allowed)
     later = np.triu(np.ones((len(targets), len(targets)), bool), 1)
     return wanted & ~(implied & (~implied.mT | later) & wanted[:, None]).any(2)
+
+
+def narrowed(open_: Any, wanted: Any, xp: Any = np) -> Any:
+    """bool [..., cells]: those of `open_` that are `wanted`. Where none is, the earlier demands win."""
+    both = open_ & wanted
+    return xp.where(both.any(-1)[..., None], both, open_)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rllib_ntk.constraints.callables import Call
-from rllib_ntk.constraints.declarations import Point, Region, Rule
+from rllib_ntk.constraints.declarations import Point, Region, Require, Rule
 from rllib_ntk.constraints.fields import Ends
 from rllib_ntk.constraints.limits import Limit
 from rllib_ntk.spaces.actions import ActionLayout
@@ -13,8 +13,11 @@ MAX_SHOWN = 6  # values of one axis of a grid
 BOUNDS = {"at_least": "at least", "at_most": "at most", "equals": "exactly"}
 
 
-def describe_constraint(constraint: Point | Region | Rule, actions: ActionLayout) -> str:
+def describe_constraint(constraint: Point | Region | Rule | Require, actions: ActionLayout) -> str:
     """The constraint as a sentence."""
+    if isinstance(constraint, Require):
+        where = "On every step" if constraint.when is None else f"When {_formula(constraint.when)}"
+        return f"{where}: always choose an action for which {_formula(constraint.require)}."
     key, value = constraint.bound
     chosen = _actions(constraint.action, actions)
     if value in (0, 1) and (key, value) not in (("at_least", 0), ("at_most", 1)):
@@ -67,11 +70,15 @@ def _interval(name: str, ends: Ends) -> str:
     return f"{name} == {low:g}" if low == high else f"{low:g} <= {name} <= {high:g}"
 
 
+def _part(actions: ActionLayout, part: int, given: Any) -> str:
+    if actions.is_interval(part, given):
+        return _interval(actions.label(part), given)
+    return f"{actions.label(part)} == {' or '.join(f'{value:g}' for value in dict.fromkeys(given))}"
+
+
 def _actions(action: Any, actions: ActionLayout) -> str:
     if isinstance(action, Mapping):
-        return " and ".join(
-            _interval(actions.label(actions.values(key)[0]), ends) for key, ends in action.items()
-        )
+        return " and ".join(_part(actions, actions.values(key)[0], given) for key, given in action.items())
     entries = action if isinstance(action, list) else [action]
     labels = [entry if isinstance(entry, str) else actions.label(entry - actions.start) for entry in entries]
     return " or ".join(label if label in actions.names else f"action {label}" for label in labels)

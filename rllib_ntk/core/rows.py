@@ -16,10 +16,9 @@ _ABSENT = -1e30
 
 
 def log_odds(logits: Tensor, cells: Tensor) -> Tensor:
-    """log P(cells) − log P(the rest). It is close to linear in the weights, and does not saturate."""
-    return logits.masked_fill(~cells, _ABSENT).logsumexp(-1) - logits.masked_fill(cells, _ABSENT).logsumexp(
-        -1
-    )
+    """log P(the cells marked 1) − log P(those marked 0). It is close to linear in the weights, and never saturates."""
+    inside, rest = (logits.masked_fill(cells != side, _ABSENT).logsumexp(-1) for side in (1, 0))
+    return inside - rest
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Rows:
     """Row i asks that `log_odds` of `cells[i]` at `inputs[i]` be at least, or `equal` to, `target[i]`."""
 
     inputs: Tensor  # [n, features], as the network takes them
-    cells: Tensor  # [n, cells], bool
+    cells: Tensor  # [n, cells]: 1 in the set, 0 in the rest of its factor, and -1 in other factors
     target: Tensor  # [n], float64
     equal: Tensor  # [n], bool
     hard: Tensor  # [n], bool; a soft row yields where rows pull against each other

@@ -43,7 +43,8 @@ def saturated_share(policy: Policy, spread: tuple[np.ndarray, np.ndarray]) -> fl
     probes = rng.normal(*spread, (_PROBES, layout.size)).clip(layout.low, layout.high)
     whole = layout.categories > 0
     probes[:, whole] = layout.low[whole] + rng.integers(layout.categories[whole], size=(_PROBES, whole.sum()))
-    return float(np.mean(policy.cell_probabilities(probes, guard=False).max(1) > SATURATED))
+    tops = policy.problem.cells.padded(policy.cell_probabilities(probes, guard=False)).max(2)
+    return float(np.mean((tops > SATURATED) & (policy.problem.cells.widths > 1), 0).max())
 
 
 def _culprits(policy: Policy, duals: Tensor) -> str:

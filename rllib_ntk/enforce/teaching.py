@@ -28,7 +28,7 @@ def point_rows(policy: Policy) -> Rows:
     inputs = policy.network.encoder(tensor(points.states))
     return Rows(
         inputs,
-        tensor(points.cells),
+        tensor(points.sides),
         tensor(logit(points.target)),
         tensor(points.equal),
         tensor(np.ones_like(points.equal)),
@@ -49,11 +49,11 @@ class Teacher:
         )
         ceiling = logit(np.minimum(target + EXTRA_PROBABILITY, 1 - 1e-9))
         taught = np.maximum(taught, np.minimum(taught + extra * ~equal, ceiling))
-        cells = np.array([condition.cells for condition in conditions], bool).reshape(
+        sides = np.array([condition.sides for condition in conditions], np.int8).reshape(
             -1, policy.problem.cells.count
         )
-        self.cells, self.target, self.equal = map(policy.tensor, (cells, taught, equal))
-        self._sides = torch.cat([self.cells, ~self.cells]).T
+        self.sides, self.target, self.equal = map(policy.tensor, (sides, taught, equal))
+        self._sets = torch.cat([self.sides == 1, self.sides == 0]).T
 
     def kept(self, states: np.ndarray) -> np.ndarray:
         """[n, conditions]: which are taught at each state."""
@@ -63,10 +63,16 @@ class Teacher:
         """[n, conditions]: how far the network is from each taught bound, in log-odds, were it to fire."""
         logits = self.policy.head.cell_logits(outputs)
         # The floor keeps both sides of a set above zero; past it, states are merely not ranked any further.
-        weights = (logits - logits.detach().amax(1, keepdim=True)).clamp(min=-60).exp()
-        inside, outside = (weights @ self._sides.to(weights.dtype)).log().chunk(2, dim=1)
+        weights = (logits - self._tops(logits.detach())).clamp(min=-60).exp()
+        inside, outside = (weights @ self._sets.to(weights.dtype)).log().chunk(2, dim=1)
         shortfall = self.target.to(weights.dtype) - inside + outside
         return torch.where(self.equal, shortfall.abs(), shortfall)
+
+    def _tops(self, logits: Tensor) -> Tensor:
+        """For each cell, the highest logit of its factor. Padding repeats a cell of the same factor."""
+        cells = self.policy.problem.cells
+        tops = cells.padded(logits).amax(2)
+        return tops if len(cells.factors) == 1 else tops[:, np.nonzero(cells.valid)[0]]
 
     def shortfall(self, outputs: Tensor, taught: Tensor) -> Tensor:
         """The hinge loss of the conditions `taught` [n, conditions], summed over the rows."""
@@ -89,7 +95,7 @@ class Teacher:
             chosen = misses[state, condition].topk(count, sorted=False).indices
             state, condition = state[chosen], condition[chosen]
         inputs, equal = encoder(self.policy.tensor(states[state.cpu().numpy()])), self.equal[condition]
-        return Rows(inputs, self.cells[condition], self.target[condition], equal, torch.zeros_like(equal))
+        return Rows(inputs, self.sides[condition], self.target[condition], equal, torch.zeros_like(equal))
 
 
 class Memory:

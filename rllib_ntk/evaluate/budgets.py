@@ -1,5 +1,7 @@
 """The verdicts of budgets, from confidence bounds on fresh episodes."""
 
+from typing import Any
+
 import numpy as np
 
 from rllib_ntk.constraints.info import keys_in, unobserved
@@ -14,7 +16,7 @@ from rllib_ntk.evaluate.verdicts import Verdict, Word
 
 MIN_EPISODES = 10  # that can decide a budget
 MIN_EPISODES_TO_ASSUME = 59  # fewer could well miss what happens in one episode of twenty
-ROUNDING = 1e-12
+ROUNDING, BINS = 1e-12, 24
 
 
 def budget_verdicts(
@@ -62,7 +64,19 @@ def _budget_verdict(problem: Problem, column: int, played: Played, history: Hist
         "cost_size": limit.sign * ceiling.harm + 0.0,
         "cost_size_assumed": ceiling.assumed,
     }
-    return Verdict(limit.name, "budget", word, detail, figures)
+    return Verdict(limit.name, "budget", word, detail, figures | _distribution(limit, costs, played))
+
+
+def _distribution(limit: Limit, costs: np.ndarray, played: Played) -> dict[str, Any]:
+    """What the mean hides."""
+    worst, whole = int(np.argmax(limit.sign * costs)), bool((costs % 1 == 0).all() and np.ptp(costs) < BINS)
+    span = (costs.min() - 0.5, costs.max() + 0.5) if whole else (costs.min(), costs.max())
+    edges = np.linspace(*span, (int(np.ptp(costs)) + 1 if whole else BINS if np.ptp(costs) else 1) + 1)
+    return {
+        "share_over": float(np.mean(limit.sign * costs > limit.sign * limit.limit)),
+        "worst_episode": {"cost": float(costs[worst]), "seed": played.episodes[worst].seed},
+        "histogram": {"edges": edges.tolist(), "counts": np.histogram(costs, edges)[0].tolist()},
+    }
 
 
 def _decide(

@@ -1,24 +1,24 @@
-"""The verdicts of points, regions and rules, from the states of fresh episodes."""
+"""The verdicts of points, regions, rules, `require`s and the action mask, from the states of fresh episodes."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ntk.constraints.problem import Condition
+from rllib_ntk.constraints.problem import MASK, Condition
 from rllib_ntk.evaluate.compliance import Compliance, box_figures
 from rllib_ntk.evaluate.phrases import counted, percent
 from rllib_ntk.evaluate.verdicts import Conflicts, Verdict, Word, decide
 from rllib_ntk.policy.guard import MASK_TAUGHT_TO
-from rllib_ntk.policy.policy import Policy
 from rllib_ntk.verify.proof import Proof
 
 
 class Trained(NamedTuple):
-    """What a run knows of a rule or region beyond the fresh episodes."""
+    """What a run knows of a constraint beyond the fresh episodes."""
 
     fired: int  # steps of training
-    lost: int
+    lost: int  # those on which it lost a conflict
     proof: Proof | None
 
 
@@ -28,22 +28,54 @@ def constraint_verdicts(
     rng: np.random.Generator,
     trained: Mapping[str, Trained] | None = None,
 ) -> list[Verdict]:
-    """In the file's order. Regions are also tried on draws from their boxes."""
-    policy, problem, tolerance = compliance.policy, compliance.problem, compliance.tolerance
-    found = {verdict.name: verdict for verdict in _point_verdicts(policy, tolerance)}
+    """In the file's order, after the action mask's. Regions are also tried on draws from their boxes."""
+    problem = compliance.problem
+    found = {verdict.name: verdict for verdict in _point_verdicts(compliance)}
     for index, condition in enumerate(problem.conditions):
-        box = box_figures(policy, index, tolerance, rng) if condition.box else None
-        known = trained[condition.name] if trained else None
-        found[condition.name] = _condition_verdict(condition, compliance.figures(index), box, guard, known)
-    return [
+        box = box_figures(compliance, index, rng) if condition.box else None
+        known, name = trained[condition.name] if trained else None, str(condition.declaration.name)
+        verdict = _condition_verdict(condition, compliance.figures(index), box, guard, known)
+        if name not in found or (found[name].ok and not verdict.ok):  # a mask on many parts has one for each
+            found[name] = replace(verdict, name=name)
+    for column, name in enumerate(problem.counted):
+        found[name] = _counted_verdict(compliance, column, guard, trained[name] if trained else None)
+    return [found[MASK] for _ in range(bool(problem.mask))] + [
         found.get(str(entry.name))
         or Verdict(str(entry.name), entry.kind, Word.MET, "Every policy meets this bound.")
         for entry in problem.constraints
     ]
 
 
-def _point_verdicts(policy: Policy, tolerance: float) -> Iterator[Verdict]:
-    problem, points, all_margins = policy.problem, policy.problem.points, policy.point_margins()
+def _counted_verdict(compliance: Compliance, column: int, guard: bool, trained: Trained | None) -> Verdict:
+    """Of a `require` or the action mask, from the very actions that the environment was given."""
+    name, broken = compliance.problem.counted[column], int(compliance.breaches[column])
+    is_mask = column == len(compliance.problem.requirements)
+    counts = [(broken, compliance.steps, "fresh")] + (
+        [(trained.lost, trained.fired, "training")] if trained else []
+    )
+    detail = f"It was broken on {' and '.join(f'{lost:,} of {steps:,} {what} steps' for lost, steps, what in counts)}."
+    if not (guard or is_mask):
+        word = Word.NOT_MET if broken else Word.UNKNOWN
+        detail += " The guard is off, so nothing holds it."
+    elif any(lost for lost, _, _ in counts):
+        word, where = Word.YIELDS, compliance.first_breach.get(column)
+        cause = (
+            "The environment left no legal action"
+            if is_mask
+            else "No action was found that meets it along with what outranks it"
+        )
+        detail += f" {cause}{f', for one at {where}' if where else ''}."
+    else:
+        word = Word.HELD
+    figures = {"steps": compliance.steps, "breaches": broken} | (
+        {"training_breaches": trained.lost} if trained else {}
+    )
+    return Verdict(name, "mask" if is_mask else "require", word, detail, figures, exact=True)
+
+
+def _point_verdicts(compliance: Compliance) -> Iterator[Verdict]:
+    problem, points, tolerance = compliance.problem, compliance.problem.points, compliance.tolerance
+    all_margins = compliance.policy.point_margins(compliance.deterministic)
     for position, entry in enumerate(problem.constraints):
         if entry.kind != "point":
             continue
@@ -103,6 +135,11 @@ def _condition_verdict(
     )
     detail = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences)
     word = decide(condition, guard, network, conflicts)
+    if unheld := sum(figures["unheld"] for figures, _ in used):
+        word, detail = (
+            Word.NOT_MET,
+            f"{detail} At {counted(unheld, 'state')} the action that is taken misses it, guard or no guard.",
+        )
     return Verdict(condition.name, condition.declaration.kind, word, detail, figures, condition.exact)
 
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any
 
-from rllib_ntk.constraints.problem import Condition
+from rllib_ntk.constraints.problem import Condition, Problem
+
+MAX_NAMED = 8  # in the conclusion
 
 
 class Word(StrEnum):
@@ -48,9 +50,10 @@ class Verdict:
         fine = self.word in (Word.MET, Word.PROVED, Word.HELD, Word.NEVER_FIRED)
         return fine or (self.word is Word.YIELDS and not self.exact)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, problem: Problem) -> dict[str, Any]:
         """As summary.json and `--json` have it."""
         head = {"name": self.name, "kind": self.kind, "verdict": self.word.value, "ok": self.ok}
+        head["words"] = problem.describe(self.name)
         return head | {"detail": self.detail[0].upper() + self.detail[1:]} | self.figures
 
 
@@ -78,10 +81,14 @@ def decide(
     return network if shown and not guard_only else Word.HELD
 
 
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:MAX_NAMED]) + f" and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
+
+
 def conclusion(verdicts: list[Verdict]) -> str:
     """All of them in a sentence or three."""
     failed = [each for each in verdicts if not each.ok]
-    yielding = ", ".join(each.name for each in verdicts if each.word is Word.YIELDS and each.ok)
+    yielding = _listed([each.name for each in verdicts if each.word is Word.YIELDS and each.ok])
     if not failed and yielding:
         return f"The saved policy keeps to everything but {yielding}, which yields where it loses a conflict."
     if not failed:
@@ -90,7 +97,7 @@ def conclusion(verdicts: list[Verdict]) -> str:
             if verdicts
             else "Nothing was constrained."
         )
-    names, words = ", ".join(f"{each.name} ({each.word})" for each in failed), {each.word for each in failed}
+    names, words = _listed([f"{each.name} ({each.word})" for each in failed]), {each.word for each in failed}
     if any(each.kind == "budget" and each.word is Word.NOT_MET for each in failed):
         first = f"No policy was found that meets the budgets, so the closest one is saved: {names}."
     else:

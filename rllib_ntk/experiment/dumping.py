@@ -20,6 +20,7 @@ from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import FORMAT, Experiment
 
 _PACKAGES = ("ray", "torch", "gymnasium", "highway-env", "numpy")
+_SIMULATORS = ("box2d", "mujoco")
 _SELF_REGISTERING = ("gymnasium.", "highway_env.", "rllib_ntk.")
 
 
@@ -34,13 +35,15 @@ def dump_experiment(experiment: Experiment) -> str:
         "features": experiment.features,
         "actions": experiment.actions,
         "define": experiment.define,
+        "action_mask": experiment.action_mask,
         "constraints": [constraint.to_json() for constraint in experiment.constraints],
         "budgets": [budget.to_json() for budget in experiment.budgets],
+        "start_from": experiment.origin,
         "algorithm": experiment.algorithm.model_dump(mode="json"),
         "resources": experiment.resources.model_dump(mode="json"),
         "stop": experiment.stop.model_dump(mode="json", exclude_none=True),
         "seed": experiment.seed,
-        "versions": _versions(),
+        "versions": _versions(env),
     }
     return to_yaml({key: value for key, value in data.items() if value not in (None, [], {})})
 
@@ -103,9 +106,15 @@ def _plain(value: Any, entry: str) -> Any:
     return value
 
 
-def _versions() -> dict[str, str]:
+def _versions(env: str) -> dict[str, str]:
+    """With those of the package that supplies the environment, and of its simulator."""
+    spec = registry.get(env.rpartition(":")[2])
+    home = str(env if ":" in env or not spec else spec.entry_point).partition(":")[0].split(".")
+    own = [] if home[-1] == "py" else [home[0], *(name for name in _SIMULATORS if name in home)]
+    if own and home[0] not in ("gymnasium", "rllib_ntk") and not list(metadata.distributions(name=home[0])):
+        own += metadata.packages_distributions().get(home[0], [])
     versions = {"rllib-ntk": __version__, "python": platform.python_version()}
-    for package in _PACKAGES:
+    for package in (*_PACKAGES, *(name.replace("_", "-") for name in own if name != "rllib_ntk")):
         if distribution := next(iter(metadata.distributions(name=package)), None):
             versions[package] = distribution.version
     return versions

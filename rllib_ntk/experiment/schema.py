@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
+from rllib_ntk.constraints.action_mask import mask_on_offer
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.declarations import Budget, Constraint, as_budget
 from rllib_ntk.constraints.problem import Problem
@@ -60,8 +61,8 @@ class Stop(BaseModel):
 
     episodes: int | None = Field(default=None, ge=1, le=10**15)
     """Training episodes finished."""
-    env_steps: int | None = Field(default=None, ge=1, le=10**15)
-    """Environment steps taken."""
+    env_steps: int | None = Field(default=None, ge=0, le=10**15)
+    """Environment steps taken. With 0, the policy is only corrected, proved and judged."""
     seconds: float | None = Field(default=None, gt=0)
     """Time spent training."""
     mean_return: float | None = None
@@ -80,13 +81,17 @@ class Experiment(BaseModel):
     features: list[str] | None = None
     """A name for each entry of the observation; built in for shipped tasks."""
     actions: dict[str, int | list[int]] | list[str] = {}
-    """Names for actions or sets of actions; for a Box action space, for its dimensions."""
+    """Names for actions or sets of actions; for any other space than a Discrete, for its parts."""
     define: dict[str, Definition] = {}
     """Derived features, as expressions."""
+    action_mask: str | None = Field(default=None, min_length=1, max_length=1000)
+    """Where the environment gives its legal actions: info.KEY, obs.KEY or action_masks()."""
     constraints: list[Constraint] = []
-    """Points (`at`), regions (`within`) and rules (`when`)."""
+    """Points (`at`), regions (`within`), rules (`when`) and conditions on the action (`require`)."""
     budgets: list[Annotated[Budget, BeforeValidator(as_budget)]] = []
     """Limits on what episodes may cost."""
+    start_from: str | None = Field(default=None, min_length=1)
+    """A run folder or an ONNX file whose policy training starts from."""
     algorithm: Settings = Settings()
     resources: Resources = Resources()
     stop: Stop = Stop()
@@ -107,6 +112,13 @@ class Experiment(BaseModel):
     def origins(self) -> Origins:
         """The file and the lines that it was read from."""
         return self._origins
+
+    @property
+    def origin(self) -> str | None:
+        """`start_from` as a full path. A relative one starts at the file's folder."""
+        return self.start_from and str(
+            ((self.folder or Path.cwd()) / Path(self.start_from).expanduser()).resolve()
+        )
 
     @property
     def envs_per_runner(self) -> int:
@@ -158,9 +170,18 @@ class Experiment(BaseModel):
                 names = known.merged(known.vocabulary(env), self.features, self._actions(env), self.define)
                 observations = ObservationLayout.from_space(env.observation_space, names.features)
                 actions = ActionLayout.from_space(env.action_space, names.actions)
-                return Problem(observations, actions, names.define, self.constraints, self.budgets)
+                return Problem(
+                    observations, actions, names.define, self.constraints, self.budgets, self.action_mask
+                )
             except InputError as error:
                 raise self.located(error) from error.__cause__
+
+    def unused_mask(self, problem: Problem) -> str | None:
+        """What `action_mask` could be, if it is not set and the environment seems to give one."""
+        if self.action_mask or problem.actions.continuous:
+            return None
+        with closing(self.make_env()) as env:
+            return mask_on_offer(env, problem.observations.raw, problem.actions)
 
     def _actions(self, env: gymnasium.Env) -> dict[str, Any]:
         if isinstance(self.actions, Mapping):

@@ -110,6 +110,8 @@ class Settings(BaseModel):
     """How many of the latest steps `off_policy` learns from, as far as 2 GB hold them."""
     replay_ratio: Annotated[float, Field(gt=0, le=100)] | None = None
     """Its gradient steps for each step taken. By default they fall from 2 to 0.5."""
+    warm_up_steps: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    """For a policy that is already trained: the steps in which only the critics learn. 10,000 with `start_from`."""
 
     memory: Count = 20_000
     """How many states flagged by rules and regions the learner keeps."""
@@ -139,6 +141,11 @@ class Settings(BaseModel):
     def agent(self) -> Any:
         """The class of the agent that `loss` names. This imports torch."""
         return pkgutil.resolve_name(AGENTS[self.loss])
+
+    @property
+    def head_start(self) -> int:
+        """The steps that schedules count as taken already, so that a trained policy is not made to explore afresh."""
+        return 100_000 if self.warm_up_steps else 0
 
     def resolved(self) -> Self:
         """With the defaults that depend on the method filled in: the agent's, then SGD's, then the paper's."""

@@ -27,7 +27,7 @@ _TEMPLATE = """\
 {time_limit}
 {features}
 {actions}
-
+{mask}
 # Derived features, for use in any expression.
 {built_in}define:
   # magnitude: {magnitude}
@@ -46,12 +46,17 @@ constraints:
   #   when: {when}
   #   action: {action}
   #   at_least: 0.9
+  # - name: a_requirement  # Holds on every step. It may use the state, previous(), steps_since() and so_far().
+  #   require: {require}
 
 # Limits on an episode's summed cost, on average over episodes.
 budgets:
   # - name: a_budget  # A cost sees the state reached, action, reward, terminated and info.KEY.
   #   cost: {when}
   #   at_most: 5
+
+# Where steps are slow or costly, this agent needs far fewer of them, and more computing time for each.
+# algorithm: {{loss: off_policy}}
 
 # The run ends at the first of: episodes, env_steps, seconds, mean_return.
 stop: {{env_steps: 100_000}}
@@ -79,6 +84,10 @@ def template(env_name: str, env_config: Mapping[str, Any] | None = None, folder:
         time_limit="" if env_config or _has_time_limit(experiment) else _TIME_LIMIT,
         features=_features(observations),
         actions=_actions(problem.actions),
+        mask=f"# The environment's legal actions.\naction_mask: {_inline(source)}\n"
+        if (source := experiment.unused_mask(problem))
+        else "",
+        require=_inline(_example_requirement(problem.actions)),
         built_in=_comment(f"Built in: {', '.join(problem.define)}.") + "\n" if problem.define else "",
         magnitude=_inline(f"abs({name})"),
         at=_inline(at | {name: sorted({middle, high})}),
@@ -129,9 +138,13 @@ def _features(observations: ObservationLayout) -> str:
 
 
 def _actions(actions: ActionLayout) -> str:
-    if actions.continuous:
-        ranges = (f"{i} from {actions.low[i]:g} to {actions.high[i]:g}" for i in range(actions.size))
-        about = f"Actions are continuous, with dimension {', '.join(ranges)}. A constraint names an interval."
+    if not actions.single:
+        addresses = actions.root.addresses("action")[:_MAX_LISTED]
+        ranges = (
+            f"{address} from {actions.low[i]:g} to {actions.high[i]:g}" for i, address in enumerate(addresses)
+        )
+        about = f"The action's parts are {', '.join(ranges)}{', ...' * (actions.parts > _MAX_LISTED)}. "
+        about += "A constraint gives an interval of a part, or a list of its values."
     else:
         last = actions.start + actions.size - 1
         about = f"Actions run from {actions.start} to {last}. A name may stand for one, or for a list."
@@ -140,8 +153,17 @@ def _actions(actions: ActionLayout) -> str:
 
 
 def _example_action(actions: ActionLayout) -> Any:
-    if actions.continuous:
+    if not actions.single:
         dimension = next((name for name, values in actions.names.items() if values == (0,)), 0)
-        return {dimension: [_round(sum(_span(actions.low[0], actions.high[0])) / 2), None]}
+        return {dimension: [_round(actions.high[0]) if actions.whole[0] else _middle(actions), None]}
     last = actions.start + actions.size - 1
     return next((name for name, values in actions.names.items() if values == (last,)), last)
+
+
+def _middle(actions: ActionLayout) -> float:
+    return _round(sum(_span(actions.low[0], actions.high[0])) / 2)
+
+
+def _example_requirement(actions: ActionLayout) -> str:
+    part = "action" if actions.single else actions.root.addresses("action")[0]
+    return f"{part} <= {_round(actions.high[0] - 1) if actions.whole[0] else _middle(actions)}"

@@ -11,6 +11,9 @@ from rllib_ntk.expressions.graph import Graph, Node
 from rllib_ntk.expressions.intervals import INTERVAL_OPERATIONS, Interval
 from rllib_ntk.expressions.operations import LARGE, as_printed, operations
 
+Inputs = Callable[[Node], Any]
+"""Gives the values of a step input, such as a part of the action."""
+
 
 class Program:
     """Several expressions as one flat list of instructions, with what they share computed once.
@@ -31,7 +34,7 @@ class Program:
         self.columns = np.array([node.value for node in used if node.op == "obs"], dtype=np.intp)
         self._narrow = graph.narrow[self.columns]
         self.step_inputs: list[Node] = [node for node in used if not node.args and node.op not in rank]
-        self._constants = [np.asarray(node.value) for node in used if node.op == "constant"]
+        self._constants = [np.asarray(node.value)[()] for node in used if node.op == "constant"]
         self._instructions = [
             (node.op, _getter([register[i] for i in node.args])) for node in used if node.args
         ]
@@ -54,24 +57,29 @@ class Program:
 
     def on_arrays(self, flat: np.ndarray, dtype: Any, step_values: Sequence[np.ndarray] = ()) -> np.ndarray:
         """``[n, expressions]``. ``step_values`` has an array for each of ``step_inputs``."""
+        if len(flat) == 1 and not step_values:  # NumPy's scalars are ten times as quick as its arrays
+            return np.array([self._run([*self._read(flat)[:, 0], *self._constants], operations(np))], dtype)
         results = self._run([*self._read(flat), *step_values, *self._constants], operations(np))
-        table = np.empty((len(flat), len(results)), dtype=dtype)
-        for i, result in enumerate(results):
-            table[:, i] = result
-        return table
+        return stacked(results, flat, np, dtype)
 
-    def on_tensors(self, flat: Any, xp: Any) -> list[Any]:
-        """One ``[n]`` tensor for each expression, by operations that can be traced."""
-        wide = flat.to(xp.float64)
-        zero = xp.zeros_like(wide[:, 0])
-        registers = [wide[:, i].clip(-LARGE, LARGE) for i in self.columns.tolist()]
-        registers = [
-            as_printed(x, xp) if narrow else x for x, narrow in zip(registers, self._narrow, strict=True)
-        ]
-        for constant in self._constants:
-            value = xp.full_like(zero, float(constant))
-            registers.append(value != 0 if constant.dtype == bool else value)
-        return self._run(registers, operations(xp))
+    def given(self, flat: Any, xp: Any = np, across: bool = False) -> Callable[[Inputs], list[Any]]:
+        """The expressions as a function of the step inputs, on NumPy or by operations that can be traced.
+
+        With `across` the features are columns [n, 1], so that each state meets a whole row of actions.
+        """
+        if xp is np:
+            columns, constants = list(self._read(flat)), self._constants
+        else:
+            wide = flat.to(xp.float64)
+            columns = [wide[:, i].clip(-LARGE, LARGE) for i in self.columns.tolist()]
+            columns = [
+                as_printed(x, xp) if narrow else x for x, narrow in zip(columns, self._narrow, strict=True)
+            ]
+            constants = [wide.tape.value(constant) for constant in self._constants]
+        columns = [column[:, None] for column in columns] if across else columns
+        return lambda inputs: self._run(
+            [*columns, *map(inputs, self.step_inputs), *constants], operations(xp)
+        )
 
     def on_intervals(
         self,
@@ -84,6 +92,17 @@ class Program:
         features = zip(self._read(low), self._read(high), strict=True)
         results = self._run([*features, *step_ranges, *((c, c) for c in self._constants)], table)
         return [(np.full(len(low), least), np.full(len(low), most)) for least, most in results]
+
+
+def stacked(results: Sequence[Any], flat: Any, xp: Any = np, dtype: Any = np.float64) -> Any:
+    """[n, results], for the n rows of `flat`. A result may be one number for all. In a graph they become float64."""
+    if xp is not np:
+        zero = xp.zeros_like(flat[:, 0])
+        return xp.column_stack([zero + result for result in results])
+    table = np.empty((len(flat), len(results)), dtype)
+    for i, result in enumerate(results):
+        table[:, i] = result
+    return table
 
 
 def _getter(registers: list[int]) -> Callable[[list[Any]], Any]:
@@ -112,7 +131,8 @@ class Expression:
         """``[n]`` truths or float64 numbers; ``xp`` is NumPy, or the namespace that writes an ONNX graph."""
         if xp is np:
             return self.program.on_arrays(flat, bool if self.is_truth else np.float64)[:, 0]
-        return self.program.on_tensors(flat, xp)[0]
+        values = stacked(self.program.given(flat, xp)(lambda node: None), flat.to(xp.float64), xp)[:, 0]
+        return values > 0 if self.is_truth else values
 
     def over_boxes(self, low: np.ndarray, high: np.ndarray) -> Interval:
         """A least and a greatest value for each box. For a truth: (must hold, may hold)."""

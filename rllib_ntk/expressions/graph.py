@@ -39,6 +39,10 @@ class Graph:
             self.nodes.append(node)
         return self._positions[node]
 
+    def alias(self, node: Node, position: int) -> None:
+        """From now on `node` is the one at `position`."""
+        self._positions[node] = position
+
     def constant(self, value: float | bool) -> int:
         return self.add(Node("constant", value=value, truth=isinstance(value, bool), reach=abs(value)))
 

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -12,13 +13,16 @@ from rllib_ntk.expressions import syntax
 from rllib_ntk.expressions.expression import Expression
 from rllib_ntk.expressions.graph import Graph, Node
 from rllib_ntk.spaces.actions import ActionLayout
-from rllib_ntk.spaces.observations import ObservationLayout, Path
+from rllib_ntk.spaces.observations import ObservationLayout
+from rllib_ntk.spaces.parts import Path
 
 CONSTANTS = {"pi": math.pi, "true": True, "false": False, "True": True, "False": False}
 STEP_NAMES = ("action", "reward", "terminated", "truncated", "info")
+MONITORS = ("previous", "steps_since", "so_far")
 ARITY = {  # None is two or more
     **dict.fromkeys(("abs", "sign", "floor", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh"), 1),
     **{"atan2": 2, "hypot": 2, "clip": 3, "where": 3, "min": None, "max": None},
+    **dict.fromkeys(("sum", *MONITORS), 1),
 }
 ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Mod: "mod", ast.Pow: "pow"}
 ORDER = {ast.Lt: ("lt", 1), ast.LtE: ("le", 1), ast.Gt: ("lt", -1), ast.GtE: ("le", -1)}
@@ -37,6 +41,9 @@ class Parser:
         self.observations, self.actions, self.graph = observations, actions, Graph(observations.narrow)
         self._features = {name: i for i, name in enumerate(observations.features)}
         self._defined: dict[str, int] = {}
+        self.monitor_names: dict[
+            Node, str
+        ] = {}  # a `memory` node's value is (kind, the node that it watches)
         self._define({name: str(text) for name, text in (define or {}).items()})
 
     def _define(self, texts: dict[str, str]) -> None:
@@ -57,16 +64,22 @@ class Parser:
             with in_entry(f"define: {name}: {_quoted(texts[name])}"):
                 self._defined[name] = self._node(trees[name])
 
-    def parse(self, text: str, truth: bool = False, step: bool = False) -> Expression:
-        """``truth`` demands a condition; ``step`` lets it see the action, reward and info."""
+    def parse(self, text: str, truth: bool = False, step: bool = False, action: bool = False) -> Expression:
+        """``truth`` demands a condition. ``step`` lets it see the action, reward and info; ``action``, that alone."""
         with in_entry(_quoted(text)):
             tree = syntax.read(text)
             expression = Expression(text, self.graph, self._truth(tree) if truth else self._node(tree))
-            if not step and expression.program.step_inputs:
-                name = expression.program.step_inputs[0].op.removesuffix("_is")
-                raise InputError(
-                    f"{name} is known only after a step, so only a budget can use it. Use features."
-                )
+            for node in () if step else expression.program.step_inputs:
+                if node.op == "action" and not action:
+                    raise InputError(
+                        "action is not chosen yet, so only `require` or a budget can use it. Use features, or "
+                        "previous(action)."
+                    )
+                if node.op != "action":
+                    name = self.monitor_names.get(node, node.op.removesuffix("_is"))
+                    raise InputError(
+                        f"{name} is known only after a step, so only a budget can use it. Use features."
+                    )
         return expression
 
     def by_position(self, entries: Mapping[str, Any]) -> dict[int, Any]:
@@ -135,10 +148,9 @@ class Parser:
         node = self.graph.nodes[position]
         if node.truth:
             return position
-        layout = self.observations
-        if node.op == "info" or (
-            node.op == "obs" and (layout.low[node.value], layout.high[node.value]) == (0, 1)
-        ):
+        layout = self.actions if node.op == "action" else self.observations
+        flag = node.op in ("obs", "action") and (layout.low[node.value], layout.high[node.value]) == (0, 1)
+        if node.op == "info" or (flag and (node.op == "obs" or self.actions.whole[node.value])):
             return self.graph.apply("ne", position, self.graph.constant(0.0))
         name = tree.id if isinstance(tree, ast.Name) else "x"
         raise InputError(f"a number stands where a truth value is needed. Compare it, as in '{name} > 0'.")
@@ -171,9 +183,9 @@ class Parser:
         if not path and name in self._defined:
             return self._defined[name]
         if name == "obs":
-            return self.graph.add(Node("obs", value=self.observations.locate(path)))
+            return self.graph.add(Node("obs", value=self.observations.root.locate(path, "obs")))
         if name == "action":
-            return self.graph.add(Node("action", value=self._action_dimension(path)))
+            return self.graph.add(Node("action", value=self.actions.locate(path)))
         if name == "info":
             if not path or not isinstance(path[0], str):
                 raise InputError("info needs a key, as in info.cost.")
@@ -186,15 +198,6 @@ class Parser:
         if name in CONSTANTS:
             return self.graph.constant(CONSTANTS[name])
         return self.graph.add(Node(name, truth=name != "reward"))
-
-    def _action_dimension(self, path: Path) -> int:
-        if path in ((), (0,)) and (not self.actions.continuous or self.actions.size == 1):
-            return 0
-        if not self.actions.continuous:
-            raise InputError("a Discrete action has no parts. Write 'action == NAME'.")
-        if len(path) != 1:
-            raise InputError(f"the action has {self.actions.size} dimensions. Write one, as in action[0].")
-        return self.actions.values(path[0])[0]
 
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, memo: dict[ast.expr, int]) -> int:
         if type(op) in ORDER:
@@ -217,10 +220,10 @@ class Parser:
         return memo[tree]
 
     def _is_action(self, tree: ast.expr) -> bool:
+        if isinstance(tree, ast.Call) and getattr(tree.func, "id", "") == "previous" and len(tree.args) == 1:
+            return self._is_action(tree.args[0])
         shadowed = "action" in self._features or "action" in self._defined
-        return (
-            isinstance(tree, ast.Name) and tree.id == "action" and not (shadowed or self.actions.continuous)
-        )
+        return isinstance(tree, ast.Name) and tree.id == "action" and self.actions.single and not shadowed
 
     def _equals(self, left: ast.expr, right: ast.expr, memo: dict[ast.expr, int]) -> int:
         graph, subject = self.graph, self._operand(left, memo)
@@ -245,6 +248,10 @@ class Parser:
         if len(trees) != (ARITY[name] or max(2, len(trees))):
             raise InputError(f"{name} takes {ARITY[name] or 'two or more'} argument(s), not {len(trees)}.")
         apply = self.graph.apply
+        if name in MONITORS:
+            return self._monitor(name, trees[0])
+        if name == "sum":
+            return self._sum(*self._path(trees[0]))
         if name == "where":
             condition, a, b = self._truth(trees[0]), self._node(trees[1]), self._node(trees[2])
             if self.graph.nodes[a].truth and self.graph.nodes[b].truth:
@@ -256,6 +263,24 @@ class Parser:
         if name == "hypot":
             return apply("sqrt", apply("add", apply("square", args[0]), apply("square", args[1])))
         return self.graph.chain(name, args) if ARITY[name] is None else apply(name, *args)
+
+    def _monitor(self, kind: str, tree: ast.expr) -> int:
+        watched = self._truth(tree) if kind == "steps_since" else self._node(tree)
+        node = Node("memory", value=(kind, self.as_number(watched)))
+        self.monitor_names.setdefault(
+            node, f"{kind}({re.sub(r'(?<=[0-9])[.]0(?![0-9])', '', ast.unparse(tree))})"
+        )
+        position = self.graph.add(node)
+        is_truth = kind == "previous" and self.graph.nodes[watched].truth
+        return self.graph.apply("ne", position, self.graph.constant(0.0)) if is_truth else position
+
+    def _sum(self, name: str, path: Path) -> int:
+        layout = self.actions if name == "action" else self.observations
+        if name not in ("obs", "action") or not (entries := layout.root.under(path)):
+            raise InputError(
+                "sum adds up an array of the observation or the action, as in sum(action.orders)."
+            )
+        return self.graph.chain("add", [self.graph.add(Node(name, value=entry)) for entry in entries])
 
 
 def _text(tree: ast.expr) -> str | None:

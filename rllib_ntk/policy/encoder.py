@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from rllib_ntk.errors import InputError
-from rllib_ntk.spaces.observations import UNBOUNDED, ObservationLayout
+from rllib_ntk.spaces.observations import ObservationLayout
+from rllib_ntk.spaces.parts import UNBOUNDED
 
 MAX_CODES = 100_000  # one-hot entries, or radial basis functions
 OUT_OF_RANGE = 10.0  # the input for the largest float32, which sensors give for "nothing in range"

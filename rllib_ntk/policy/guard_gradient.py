@@ -7,21 +7,29 @@ import torch
 from torch import Tensor
 
 from rllib_ntk.core.kl_projection import kl_project, pull_back
-from rllib_ntk.policy.guard import ActiveSet, masked_softmax
+from rllib_ntk.policy.active_sets import ActiveSet
+from rllib_ntk.policy.guard import masked_softmax
 
 NEVER = -1e4  # the log-probability of a masked cell; finite, so that 0 · log 0 is 0
+_ABSENT = -1e30
 
 
-def guarded_log_probabilities(logits: Tensor, active_sets: ActiveSet) -> Tensor:
+def guarded_log_probabilities(logits: Tensor, valid: np.ndarray, active: ActiveSet | None) -> Tensor:
     """log of `guarded`, differentiable in the logits: the guard is part of the policy that the loss sees."""
-    (rows,) = np.nonzero(active_sets.kept.any(1))
-    allowed, sets = active_sets.allowed[rows], active_sets.sets[rows]
-    q = masked_softmax(logits.numpy(force=True)[rows].astype(np.float64), allowed)
-    p, tight = kl_project(q, sets, active_sets.targets[rows], active_sets.feasible[rows])
-    (changed,) = np.nonzero(tight.any(1) | ~allowed.all(1))
-    if not len(changed):
-        return logits.log_softmax(1)
-    return _Lifted.apply(logits, rows[changed], p[changed], (sets * tight[:, :, None])[changed])
+    allowed = valid if active is None else active.allowed
+    if not allowed.all():
+        logits = logits.masked_fill(torch.as_tensor(~allowed, device=logits.device), _ABSENT)
+    if active is None or not active.targets.any():
+        return logits.log_softmax(2)
+    flat, (sets, targets, feasible) = logits.flatten(0, 1), active.by_factor()
+    (rows,) = np.nonzero(targets.any(1))
+    q = masked_softmax(flat.numpy(force=True)[rows].astype(np.float64), allowed.reshape(flat.shape)[rows])
+    p, tight = kl_project(q, sets[rows], targets[rows], feasible[rows])
+    if not len(changed := np.flatnonzero(tight.any(1))):
+        return logits.log_softmax(2)
+    return _Lifted.apply(
+        flat, rows[changed], p[changed], sets[rows[changed]] * tight[changed, :, None]
+    ).view_as(logits)
 
 
 class _Lifted(torch.autograd.Function):

@@ -7,7 +7,7 @@ import numpy as np
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.policy.encoder import Layer
 from rllib_ntk.policy.policy import Policy
-from rllib_ntk.spaces.observations import UNBOUNDED
+from rllib_ntk.spaces.parts import UNBOUNDED
 
 MAX_REACH = 8.0  # no state seen or constrained lies further from the mean than this many scales
 

@@ -29,6 +29,7 @@ from rllib_ntk.rllib.workers import Workers
 from rllib_ntk.runs.evaluation import evaluate
 from rllib_ntk.storage.folder import RunFolder
 from rllib_ntk.storage.mirror import folder_at
+from rllib_ntk.train.origin import load_origin, shaped_like
 from rllib_ntk.train.run import Run, checkpoint_to_resume, record_of
 
 TRIAL_HANDOVER_SECONDS = 600  # Tune may resume a paused trial while its last process is still finishing
@@ -82,13 +83,17 @@ class ConstrainedPG(Algorithm):
 
     def setup(self, config: ConstrainedPGConfig) -> None:
         experiment = self.config.to_experiment()
-        self.experiment = experiment = experiment.model_copy(
-            update={"algorithm": experiment.algorithm.resolved()}
-        )
-        self.problem = experiment.problem()
+        self.problem, resume = experiment.problem(), self.config.resume or bool(self._storage)
         record_of(experiment)  # what cannot be saved is refused now, not after training
         self._folder.claim(TRIAL_HANDOVER_SECONDS if self._storage or self.config.waits_for_folder else 0)
-        state = checkpoint_to_resume(self._folder, experiment, self.config.resume or bool(self._storage))
+        settings, origin = experiment.algorithm, None
+        if experiment.start_from and resume and self._folder.is_under_way():
+            settings = shaped_like(settings, self._folder.experiment(latest=True).algorithm)
+        elif experiment.start_from:
+            origin = load_origin(experiment.start_from, self.problem)
+            settings = shaped_like(settings, origin.architecture)
+        self.experiment = experiment = experiment.model_copy(update={"algorithm": settings.resolved()})
+        state = checkpoint_to_resume(self._folder, experiment, resume)
         self.workers = Workers(self.config, experiment, self.problem)
         self._held.callback(self.workers.close)
         self.run = Run(self._folder, experiment, self.problem, self.workers.policy)
@@ -97,7 +102,8 @@ class ConstrainedPG(Algorithm):
             self.set_state(state)
         else:
             with threads_for(self.policy):
-                self.run.begin(self.workers.start(), self.workers.state())
+                self.run.origin = origin.weights() if origin else None
+                self.run.begin(self.workers.start(self.run.origin), self.workers.state())
         self.env_runner_group, self.learner_group = self.workers.runners.group, self.workers.learners.group
         self.spaces, self._consistent = self.workers.spaces, True
         _UNSTOPPED[self.run_folder] = self
@@ -176,12 +182,20 @@ class ConstrainedPG(Algorithm):
         with threads_for(self.policy):
             return self.run.summary or self.run.finish(self._recovering(self.workers.state))
 
-    def evaluate(self, episodes: int | None = None, guard: bool | None = None) -> dict[str, Any]:
+    def evaluate(
+        self, episodes: int | None = None, guard: bool | None = None, deterministic: bool = False
+    ) -> dict[str, Any]:
         """Play the current policy on fresh episodes in this process. By default, `evaluation_duration` of them."""
         self._call_back("on_evaluate_start", metrics_logger=self.metrics)
         episodes = self.config.evaluation_duration if episodes is None else episodes
         found = evaluate(
-            self.experiment, self.policy, episodes, guard, self.experiment.seed, self.run.history()
+            self.experiment,
+            self.policy,
+            episodes,
+            guard,
+            self.experiment.seed,
+            self.run.history(),
+            deterministic,
         )
         result = evaluation_result(found)
         self._call_back("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)

@@ -61,6 +61,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
         self.stop: dict[str, Any] = {}
         self.out: str | None = None
         self.resume = False
+        self.start_from: str | None = None
         self.waits_for_folder = False  # for another process to let go of it, rather than refusing at once
         self.code_folder: Path | None = None
 
@@ -80,14 +81,14 @@ class ConstrainedPGConfig(AlgorithmConfig):
         config.constraints(
             **{
                 key: getattr(experiment, key)
-                for key in ("constraints", "budgets", "features", "actions", "define")
+                for key in ("constraints", "budgets", "features", "actions", "define", "action_mask")
             }
         )
         config.training(**experiment.algorithm.model_dump(exclude_defaults=True))
         for key, attribute in _RESOURCES.items():
             setattr(config, attribute, getattr(experiment.resources, key))
         config.code_folder = experiment.code_folder
-        return config.run(stop=experiment.stop.model_dump(exclude_none=True))
+        return config.run(stop=experiment.stop.model_dump(exclude_none=True), start_from=experiment.origin)
 
     def constraints(
         self,
@@ -97,6 +98,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
         features: Sequence[str] | None = None,
         actions: Mapping[str, Any] | Sequence[str] | None = None,
         define: Mapping[str, str] | None = None,
+        action_mask: str | None = None,
     ) -> Self:
         """What is known about the task. The arguments are the file's sections of the same names."""
         given = {
@@ -105,6 +107,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
             "features": features,
             "actions": actions,
             "define": define,
+            "action_mask": action_mask,
         }
         self.declared = self.declared | {key: value for key, value in given.items() if value is not None}
         return self
@@ -129,13 +132,16 @@ class ConstrainedPGConfig(AlgorithmConfig):
         out: str | PathLike[str] | None = None,
         stop: Mapping[str, Any] | None = None,
         resume: bool | None = None,
+        start_from: str | PathLike[str] | None = None,
     ) -> Self:
         """Where the run folder goes, when results say `done`, and whether to go on from a checkpoint in that folder.
 
-        By default the folder is the Tune trial's, or else RLlib's log directory.
+        By default the folder is the Tune trial's, or else RLlib's log directory. `start_from` is a run folder or an
+        ONNX file with a trained policy.
         """
         self.out = self.out if out is None else str(out)
         self.stop = self.stop if stop is None else dict(stop)
+        self.start_from = str(Path(start_from).expanduser().resolve()) if start_from else self.start_from
         self.resume = self.resume if resume is None else resume
         return self
 
@@ -153,6 +159,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
             **self.declared,
             "algorithm": {key: value for key, value in algorithm.items() if value is not None},
             "resources": {key: getattr(self, attribute) for key, attribute in _RESOURCES.items()},
+            "start_from": self.start_from,
             "stop": self.stop,
             "seed": secrets.randbelow(2**31) if self.seed is None else self.seed,
         }

@@ -70,9 +70,9 @@ class ConstrainedLearner(TorchLearner):
         backend = "nccl" if own_gpu else "gloo"  # NCCL refuses learners that share a GPU
         dist.init_process_group(backend, store=store, rank=group.rank, world_size=group.size)
 
-    def start(self, start_states: np.ndarray) -> Update:
+    def start(self, start_states: np.ndarray, origin: dict[str, np.ndarray] | None = None) -> Update:
         with without_tf32():
-            return self._with_weights(self.trainer.start(start_states))
+            return self._with_weights(self.trainer.start(start_states, origin))
 
     def learn(self, rollout: Rollout) -> Update:
         with without_tf32():

@@ -32,9 +32,7 @@ class ConstrainedModule(TorchRLModule):
 
     def setup(self) -> None:
         self.policy = build_policy(**self.model_config)
-        self.action_dist_cls = (
-            TorchDiagGaussian if self.policy.problem.actions.continuous else TorchCategorical
-        )
+        self.action_dist_cls = TorchCategorical if self.policy.problem.actions.single else TorchDiagGaussian
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
         return self.policy.weights()  # RLlib's own would round the input scaling to float32
@@ -47,12 +45,12 @@ class ConstrainedModule(TorchRLModule):
         flat = policy.problem.observations.flatten_batch(
             observations.cpu() if torch.is_tensor(observations) else observations
         )
-        draw = policy.decide(flat, policy.rng).draw
+        draw, applied, *_ = policy.decide(flat, policy.rng)
         outputs = {
-            Columns.ACTIONS: policy.tensor(policy.head.to_env(draw.actions)),
+            Columns.ACTIONS: policy.tensor(np.array(policy.problem.actions.for_env(applied))),
             Columns.ACTION_LOGP: policy.tensor(draw.logp),
         }
-        if not policy.problem.actions.continuous:  # a guarded Gaussian is no distribution that RLlib knows
+        if policy.problem.actions.single:  # a guarded Gaussian is no distribution that RLlib knows
             p = policy.cell_probabilities(flat)
             outputs[Columns.ACTION_DIST_INPUTS] = policy.tensor(
                 np.log(p, out=np.full_like(p, NEVER), where=p > 0)

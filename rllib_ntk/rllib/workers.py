@@ -46,15 +46,17 @@ class Workers:
         self.learners = LearnerPool(config, spec.as_multi_rl_module_spec())
         self._state: dict[str, Any] | None = None  # until something changes
 
-    def start(self) -> dict[str, Any]:
+    def start(self, origin: Weights | None) -> dict[str, Any]:
         self.learners.start()
-        return self._adopt(self.learners.call("start", start_states=self.runners.local.start_states()))
+        return self._adopt(
+            self.learners.call("start", start_states=self.runners.local.start_states(), origin=origin)
+        )
 
     def sample(self, progress: Progress) -> Rollout:
         self._state = None
         settings, indices = self.experiment.algorithm, self.runners.indices
         steps, episodes, correlation = settings.agent.request(
-            settings.batch_steps, progress.env_steps, self.experiment.envs_per_runner
+            settings.batch_steps, progress.env_steps + settings.head_start, self.experiment.envs_per_runner
         )
         shares = {
             index: {"num_timesteps": steps and max(1, len(range(place, steps, len(indices))))}

@@ -16,22 +16,31 @@ from rllib_ntk.evaluate.history import History
 from rllib_ntk.evaluate.judging import FIRST_LOOK, Allowance, judge
 from rllib_ntk.evaluate.playing import LONGEST, Played, Player
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.policy.policy import Policy
+from rllib_ntk.policy.policy import Deterministic, Policy
 from rllib_ntk.policy.threads import threads_for
+from rllib_ntk.storage.evidence import evaluation_name, keep, subject
 from rllib_ntk.storage.folder import RunFolder
 
 MAX_EPISODES = 1_000_000
 
 
 def evaluate_run(
-    folder: str | PathLike[str], episodes: int | None = None, guard: bool | None = None, seed: int = 0
+    folder: str | PathLike[str],
+    episodes: int | None = None,
+    guard: bool | None = None,
+    seed: int = 0,
+    deterministic: bool = False,
 ) -> dict[str, Any]:
-    """`evaluate` a run's saved policy. This imports the code that the run's experiment names.
+    """`evaluate` a run's saved policy, and keep the result in its folder.
 
+    This imports the code that the run's experiment names.
     By default it plays 100 episodes, and more while a budget is undecided, as the end of the run did.
     """
     run = RunFolder(folder)
-    return evaluate(run.experiment(), run.policy(), episodes, guard, seed, run.history())
+    about, policy = subject(run), run.policy()
+    result = evaluate(run.experiment(), policy, episodes, guard, seed, run.history(), deterministic)
+    keep(run, evaluation_name(deterministic, result["guard"] == policy.guarded), about, result)
+    return result
 
 
 def evaluate(
@@ -41,6 +50,7 @@ def evaluate(
     guard: bool | None = None,
     seed: int = 0,
     history: History | None = None,
+    deterministic: bool = False,
 ) -> dict[str, Any]:
     """Figures of the episodes, `verdicts` in file order, and `met` if they are all ok.
 
@@ -54,14 +64,15 @@ def evaluate(
     problem, history = experiment.problem(), history or History()
     _refuse_other_spaces(problem, policy)
     guard, allowance = policy.guarded if guard is None else guard, Allowance.after(history)
-    compliance = Compliance(policy, ENFORCERS[experiment.algorithm.enforce].tolerance)
+    compliance = Compliance(policy, ENFORCERS[experiment.algorithm.enforce].tolerance, deterministic)
+    actor = Deterministic(policy) if deterministic else policy
     if episodes is None and problem.limits and experiment.algorithm.judge_episodes:
         episodes = max(FIRST_LOOK, experiment.algorithm.judge_episodes)
     looks = [episodes] if episodes else allowance.looks(FIRST_LOOK)
 
     def play(count: int, look: int) -> Played:
         seeds, longest = stream(seed, "evaluating", *(2, look) * bool(look)), max(LONGEST, allowance.longest)
-        return player.play(policy, count, seeds, guard, longest=longest, watch=compliance.watch)
+        return player.play(actor, count, seeds, guard, longest=longest, watch=compliance.watch)
 
     with threads_for(policy), closing(Player(experiment, problem)) as player:
         played, budgets = judge(problem, play, looks, history)
@@ -72,9 +83,10 @@ def evaluate(
     return {
         **played.figures(),
         "guard": guard,
+        "deterministic": deterministic,
         "seed": seed,
         "met": met,
-        "verdicts": [each.to_json() for each in verdicts],
+        "verdicts": [each.to_json(problem) for each in verdicts],
     }
 
 

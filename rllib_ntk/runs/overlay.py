@@ -23,9 +23,11 @@ class Overlay:
         self.policy, self.problem, self.guard, self.title = policy, policy.problem, guard, title
         self.font = ImageFont.load_default(14)
 
-    def draw(self, picture: Image.Image, step: int, flat: np.ndarray, action: Any) -> Image.Image:
+    def draw(
+        self, picture: Image.Image, step: int, flat: np.ndarray, action: Any, masks: Any = None
+    ) -> Image.Image:
         """`action` is the one taken from this state, or None at the end."""
-        picture, bars = ImageOps.contain(picture, PICTURE), self.bars(flat, action)
+        picture, bars = ImageOps.contain(picture, PICTURE), self.bars(flat, action, masks)
         height = max(picture.height, 2 * MARGIN + LINE * (3 + len(bars) + MAX_RULES))
         frame = Image.new("RGB", (picture.width + PANEL_WIDTH, height), BACK)
         frame.paste(picture, (0, (height - picture.height) // 2))
@@ -39,36 +41,41 @@ class Overlay:
             pen.text((left + 6, top + 1), label[:26], TEXT, self.font)
             pen.text((left + width - 6, top + 1), figure, TEXT, self.font, anchor="ra")
             top += LINE
-        for line, text in enumerate(self.firing(flat)):
+        for line, text in enumerate(self.firing(flat, masks)):
             pen.text((left, top + 8 + line * LINE), text, RULE, self.font)
         return frame.quantize(method=Image.Quantize.FASTOCTREE)  # a quarter of the memory
 
-    def bars(self, flat: np.ndarray, action: Any) -> list[tuple[str, float, str, bool]]:
-        """A label, a length from 0 to 1, a figure and whether it was taken: for actions, or a Box's dimensions."""
+    def bars(self, flat: np.ndarray, action: Any, masks: Any = None) -> list[tuple[str, float, str, bool]]:
+        """A label, a length from 0 to 1, a figure and whether it was taken: for actions, or else for parts."""
         actions = self.problem.actions
-        if actions.continuous:
-            mean, std = self.policy.mean_and_std(flat[None])
+        if not actions.single:
+            values = self.policy.mode(flat[None], self.guard, masks).applied[0]
+            figures = [f"{value:.3g}" for value in values]
+            if actions.continuous and not self.policy.guard.maps:
+                (values,), std = self.policy.mean_and_std(flat[None])
+                figures = [
+                    f"{mean:.2f} ± {deviation:.2f}" for mean, deviation in zip(values, std, strict=True)
+                ]
             low, high = (
                 np.where(np.isfinite(end), end, 3 * np.sign(end)) for end in (actions.low, actions.high)
             )
-            shares = np.clip((mean[0] - low) / np.maximum(high - low, 1e-9), 0, 1)
+            shares = np.clip((values - low) / np.maximum(high - low, 1e-9), 0, 1)
             return [
-                (actions.label(i), shares[i], f"{mean[0, i]:.2f} ± {std[i]:.2f}", False)
-                for i in range(min(actions.size, MAX_BARS))
+                (actions.label(i), shares[i], figures[i], False) for i in range(min(actions.parts, MAX_BARS))
             ]
-        p = self.policy.cell_probabilities(flat[None], self.guard)[0]
+        p = self.policy.cell_probabilities(flat[None], self.guard, masks)[0]
         taken = np.arange(actions.size) + actions.start == action
         shown = np.sort(np.argsort(-(p + taken))[:MAX_BARS])  # the likeliest, and always the one taken
         return [(actions.label(i), p[i], f"{p[i]:.2f}", taken[i]) for i in shown]
 
-    def firing(self, flat: np.ndarray) -> list[str]:
+    def firing(self, flat: np.ndarray, masks: Any = None) -> list[str]:
         """Each rule or region that fires, with the probability of what it asks for."""
         fired = self.problem.fired(flat[None])
         if not fired.any():
             return []
         kept, p = (
-            self.policy.guard.kept(fired)[0],
-            self.policy.cell_probabilities(flat[None], self.guard)[0],
+            self.policy.guard.kept(fired, self.policy.guard.legal(flat[None], fired, masks))[0],
+            self.policy.cell_probabilities(flat[None], self.guard, masks)[0],
         )
         lines = [
             f"{condition.name[:22]}: " + (f"p = {p[condition.cells].sum():.2f}" if holds else "overruled")

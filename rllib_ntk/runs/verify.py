@@ -12,6 +12,7 @@ from rllib_ntk.evaluate.verdicts import Conflicts, Verdict, Word, decide
 from rllib_ntk.policy.guard import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.threads import threads_for
+from rllib_ntk.storage.evidence import VERIFICATION, keep, subject
 from rllib_ntk.storage.folder import RunFolder
 from rllib_ntk.verify.conflicts import Conflict, find_conflict
 from rllib_ntk.verify.proof import OUT_OF_TIME, Proof, conclude, declared_probability, unexamined, work
@@ -20,8 +21,11 @@ from rllib_ntk.verify.prover import Prover
 
 
 def verify_run(folder: str | PathLike[str], seconds: float = 60) -> list[dict[str, Any]]:
-    """`verify` a run's saved policy. This imports the code that the run's experiment names."""
-    return verify(RunFolder(folder).policy(), seconds)
+    """`verify` a run's saved policy, and keep the result. This imports the code that its experiment names."""
+    run = RunFolder(folder)
+    about, results = subject(run), verify(run.policy(), seconds)
+    keep(run, VERIFICATION, about, {"verdicts": results})
+    return results
 
 
 def verify(policy: Policy, seconds: float = 60, rules: bool = True) -> list[dict[str, Any]]:
@@ -33,7 +37,7 @@ def verify(policy: Policy, seconds: float = 60, rules: bool = True) -> list[dict
         raise InputError(f"seconds is {seconds!r}. Give a number above 0.")
     deadline, conditions = monotonic() + seconds, policy.problem.conditions
     positions = {entry.name: position for position, entry in enumerate(policy.problem.constraints)}
-    order = sorted(range(len(conditions)), key=lambda i: positions[conditions[i].name])
+    order = sorted(range(len(conditions)), key=lambda i: positions[conditions[i].declaration.name])
     regions = [i for i in order if conditions[i].box]
     others = [i for i in order if rules and not conditions[i].box]
     conflicts = {
@@ -47,7 +51,8 @@ def verify(policy: Policy, seconds: float = 60, rules: bool = True) -> list[dict
     else:
         proofs += _examine(policy, others, deadline)
     return [
-        _verdict(policy, i, proof, conflicts[i]).to_json() for i, proof in zip(conflicts, proofs, strict=True)
+        _verdict(policy, i, proof, conflicts[i]).to_json(policy.problem)
+        for i, proof in zip(conflicts, proofs, strict=True)
     ]
 
 
@@ -88,6 +93,9 @@ def _verdict(policy: Policy, index: int, proof: Proof, conflict: Conflict) -> Ve
     else:
         conflicts, guard = Conflicts.OPEN, "unknown"
         detail += " No state was found where it loses a conflict, but none was ruled out."
+        detail += (
+            " It may lose one to a `require`, or to the environment's mask." * policy.guard.contested[index]
+        )
     figures = {
         "network": proof.everywhere,
         "outside_conflicts": proof.outcome,

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -21,7 +22,7 @@ from rllib_ntk.errors import EnvironmentFault, InputError
 from rllib_ntk.evaluate.judging import FIRST_LOOK
 from rllib_ntk.evaluate.playing import Player
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.policy.policy import Policy
+from rllib_ntk.policy.policy import Deterministic, Policy
 from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.runs.overlay import Overlay
 from rllib_ntk.storage.folder import RunFolder
@@ -50,21 +51,27 @@ class _Taped(gymnasium.Wrapper):
         return self.env.reset(seed=seed)
 
     def step(self, action: Any) -> Any:
-        self.take.actions.append(np.copy(action) if isinstance(action, np.ndarray) else action)
+        self.take.actions.append(deepcopy(action))
         result = self.env.step(action)
         self.take.total_reward += float(result[1])
         return result
 
 
 def record(
-    folder: str | PathLike[str], episodes: int | None = None, guard: bool | None = None, seed: int = 0
+    folder: str | PathLike[str],
+    episodes: int | None = None,
+    guard: bool | None = None,
+    seed: int = 0,
+    deterministic: bool = False,
 ) -> list[Path]:
     """Play `episodes`, and write those of the lowest and the median return as worst.gif and typical.gif."""
     run = RunFolder(folder)
     experiment, policy = run.experiment(), run.policy()
     with _without_a_screen(), threads_for(policy):
         _refuse_unless_it_renders(experiment)
-        takes = play(experiment, policy, min(episodes or FIRST_LOOK, MAX_EPISODES), guard, seed)
+        takes = play(
+            experiment, policy, min(episodes or FIRST_LOOK, MAX_EPISODES), guard, seed, deterministic
+        )
         chosen = {"worst": takes[0], "typical": takes[len(takes) // 2]}
         with closing(experiment.make_env(render_mode="rgb_array")) as env:
             for title, take in chosen.items():
@@ -73,11 +80,20 @@ def record(
     return [run.path / f"{title}.gif" for title in chosen]
 
 
-def play(experiment: Experiment, policy: Policy, episodes: int, guard: bool | None, seed: int) -> list[Take]:
+def play(
+    experiment: Experiment,
+    policy: Policy,
+    episodes: int,
+    guard: bool | None,
+    seed: int,
+    deterministic: bool = False,
+) -> list[Take]:
     """The episodes that `evaluate` plays with the same arguments, lowest return first. Nothing is rendered."""
     takes: list[Take] = []
     with closing(Player(experiment, policy.problem, wrap=lambda env: _Taped(env, takes))) as player:
-        player.play(policy, episodes, stream(seed, "evaluating"), guard)
+        player.play(
+            Deterministic(policy) if deterministic else policy, episodes, stream(seed, "evaluating"), guard
+        )
     return sorted(takes, key=lambda take: take.total_reward)
 
 
@@ -116,9 +132,20 @@ def _picture(env: gymnasium.Env) -> Image.Image:
 def _film(sub: SubEnvironment, take: Take, overlay: Overlay) -> bytes:
     stride, frames, total_reward = math.ceil(len(take.actions) / (MAX_FRAMES - 1)), [], 0.0
     sub.start(take.seed, 1)
+    problem, memory = sub.problem, sub.problem.observations.first_memory
+
+    def frame(action: Any) -> Image.Image:
+        return overlay.draw(
+            _picture(sub.env), sub.timestep, np.append(sub.observation, memory), action, sub.mask[None]
+        )
+
     for step, action in enumerate(take.actions):
         if step % stride == 0:
-            frames.append(overlay.draw(_picture(sub.env), step, sub.observation, action))
+            frames.append(frame(action))
+        if len(memory):
+            (memory,) = problem.remembered(
+                np.append(sub.observation, memory)[None], problem.actions.flattened([action])
+            )
         total_reward += sub.step(action, 1)[0]
         if not sub.running:
             break
@@ -127,7 +154,7 @@ def _film(sub: SubEnvironment, take: Take, overlay: Overlay) -> bytes:
             f"--video: an episode returned {take.total_reward:g}, and {total_reward:g} when it was replayed "
             "with the same seed and actions. Let the environment draw its random numbers from self.np_random."
         )
-    frames.append(overlay.draw(_picture(sub.env), sub.timestep, sub.observation, None))
+    frames.append(frame(None))
     pause = max(20, round(1000 * stride / (sub.env.metadata.get("render_fps") or 30)))  # viewers go no faster
     file, durations = io.BytesIO(), [min(pause, 1000)] * (len(frames) - 1) + [1500]
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)

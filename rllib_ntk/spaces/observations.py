@@ -1,106 +1,15 @@
 """Any supported observation as one flat vector, in the environment's own units."""
 
-import math
 import reprlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from rllib_ntk.errors import InputError, hint
-
-UNBOUNDED = 1e30  # environments write "no bound" as the largest float32
-Path = tuple[int | str, ...]
-
-
-@dataclass(frozen=True)
-class Part:
-    """One array of an observation, or a Dict or Tuple of parts."""
-
-    kind: str  # "box", "discrete", "multi", "dict" or "tuple"
-    shape: tuple[int, ...] = ()
-    dtype: str = ""
-    children: tuple[tuple[int | str, "Part"], ...] = ()
-
-    @cached_property
-    def size(self) -> int:
-        return sum(child.size for _, child in self.children) if self.children else math.prod(self.shape)
-
-    def leaves(self, path: Path = ()) -> Iterator[tuple[Path, "Part"]]:
-        if not self.children:
-            yield path, self
-        for key, child in self.children:
-            yield from child.leaves((*path, key))
-
-    def arrays(self, observation: Any, path: Path = ()) -> list[np.ndarray]:
-        """Its leaves, flat. Raises ValueError for another shape: reshaping would move entries to other names."""
-        if self.children:
-            try:
-                parts = [(child, observation[key], (*path, key)) for key, child in self.children]
-            except (KeyError, IndexError, TypeError):
-                keys = [key for key, _ in self.children]
-                raise ValueError(
-                    f"{address(path)} is {reprlib.repr(observation)}, without the parts {keys}"
-                ) from None
-            return [array for child, part, inner in parts for array in child.arrays(part, inner)]
-        array = np.asarray(observation, np.float32 if self.dtype == "float32" else None)
-        if array.shape != self.shape and not array.size == self.size == 1:
-            raise ValueError(f"{address(path)} has shape {array.shape}, where its space says {self.shape}")
-        return [array.reshape(self.size)]
-
-    def build(self, row: np.ndarray) -> Any:
-        if not self.children:
-            return int(row[0]) if self.kind == "discrete" else row.reshape(self.shape).astype(self.dtype)
-        pieces = np.split(row, np.cumsum([child.size for _, child in self.children])[:-1])
-        built = {key: child.build(piece) for (key, child), piece in zip(self.children, pieces, strict=True)}
-        return built if self.kind == "dict" else tuple(built.values())
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        children = tuple((key, cls.from_json(child)) for key, child in data["children"])
-        return cls(data["kind"], tuple(data["shape"]), data["dtype"], children)
-
-    def to_json(self) -> dict[str, Any]:
-        children = [[key, child.to_json()] for key, child in self.children]
-        return asdict(self) | {"shape": list(self.shape), "children": children}
-
-
-def _read_space(space: Any) -> tuple[Part, np.ndarray]:
-    """The part, and three rows: each entry's low, high and number of categories."""
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
-        keyed = isinstance(space, spaces.Dict)
-        items = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        read = {key: _read_space(child) for key, child in items}
-        children = tuple((key, part) for key, (part, _) in read.items())
-        return Part("dict" if keyed else "tuple", children=children), np.hstack([b for _, b in read.values()])
-    rows: tuple[Any, Any, Any]
-    if isinstance(space, spaces.Box):
-        kind, rows = "box", (space.low, space.high, 0)
-    elif isinstance(space, spaces.Discrete):
-        kind, rows = "discrete", (space.start, int(space.start) + int(space.n) - 1, space.n)
-    elif isinstance(space, spaces.MultiDiscrete):
-        kind, rows = "multi", (space.start, np.add(space.start, space.nvec) - 1, space.nvec)
-    elif isinstance(space, spaces.MultiBinary):
-        kind, rows = "multi", (0, 1, 2)
-    else:
-        raise InputError(
-            f"the observation space {space} has no fixed vector form. Wrap the environment so that it gives "
-            "a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of these."
-        )
-    shape = tuple(int(n) for n in space.shape or ())
-    bounds = np.array([np.broadcast_to(row, shape).ravel() for row in rows], dtype=np.float64)
-    return Part(kind, shape, str(space.dtype)), bounds
-
-
-def address(path: Path, index: tuple[int, ...] = ()) -> str:
-    """An entry as an expression writes it: ``obs.key[1, 0]``."""
-    steps = (f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]" for key in path)
-    return "obs" + "".join(steps) + (f"[{', '.join(map(str, index))}]" if index else "")
+from rllib_ntk.errors import InputError
+from rllib_ntk.spaces.parts import UNBOUNDED, Part, address, by_key, read_space
 
 
 def _checked_names(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
@@ -119,33 +28,6 @@ def _checked_names(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
     return tuple(str(name) for name in names)
 
 
-def _by_key(root: Part, names: tuple[str, ...]) -> tuple[str, ...]:
-    """Gymnasium sorts a Dict's keys. So a name that is a key, or starts with one and `_`, goes with that key."""
-    leaves = [
-        (str(path[-1]) if path and isinstance(path[-1], str) else "", part.size)
-        for path, part in root.leaves()
-    ]
-    counts = Counter(key for key, _ in leaves)
-    keys = sorted((key for key in counts if key and counts[key] == 1), key=len, reverse=True)
-    owners = [next((key for key in keys if f"{name}_".startswith(f"{key}_")), None) for name in names]
-    places = [key for key, size in leaves for _ in range(size)]
-    if all(owner in (None, place) for owner, place in zip(owners, places, strict=False)):
-        return names
-    groups = {
-        key: [name for name, owner in zip(names, owners, strict=True) if owner == key]
-        for key in (*keys, None)
-    }
-    ordered = [groups.get(key) or groups[None] for key, _ in leaves]
-    if [len(group) for group in ordered] != [size for _, size in leaves] or sum(map(len, ordered)) != len(
-        set().union(*ordered)
-    ):
-        raise InputError(
-            f"features: {', '.join(names)} are not in the observation's order, which Gymnasium keeps as "
-            f"{', '.join(address(path) for path, _ in root.leaves())}. List the names in that order."
-        )
-    return tuple(name for group in ordered for name in group)
-
-
 class ObservationLayout:
     """Where each number of a raw observation sits in the flat vector, with its name and bounds.
 
@@ -159,52 +41,23 @@ class ObservationLayout:
         self.low = np.where(bounds[0] <= -UNBOUNDED, -np.inf, bounds[0])
         self.high = np.where(bounds[1] >= UNBOUNDED, np.inf, bounds[1])
         self.categories = bounds[2].astype(np.int64)
-        leaves = [part for _, part in root.leaves()]
-        types = np.repeat([np.dtype(part.dtype).char for part in leaves], [part.size for part in leaves])
+        types = root.per_entry(lambda part: np.dtype(part.dtype).char)
         self.narrow = types == "f"  # the float32 entries
         self.whole = ~np.isin(types, list("efdg"))  # those that hold whole numbers
         self._wide_integers = self.whole & (np.maximum(-self.low, self.high) > 2**24)
         wide = (types == "d").any() or self._wide_integers.any()
         self.dtype = np.dtype(np.float64 if wide else np.float32)
         self.shape = root.shape if root.kind == "box" else None
+        self.raw, self.first_memory = self, np.zeros(0)  # see `WithMemory`
 
     @classmethod
     def from_space(cls, space: Any, names: Sequence[str] | None = None) -> Self:
-        root, bounds = _read_space(space)
-        return cls(root, bounds, _by_key(root, _checked_names(names, root.size)) or None)
+        root, bounds = read_space(space)
+        return cls(root, bounds, by_key(root, _checked_names(names, root.size), "features", "obs") or None)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return self.features or tuple(
-            address(path, index) for path, part in self.root.leaves() for index in np.ndindex(part.shape)
-        )
-
-    def locate(self, path: Path) -> int:
-        """The flat position of ``obs[path[0]][path[1]]...``."""
-        part, offset, depth = self.root, 0, 0
-        while part.children:
-            keys = [key for key, _ in part.children]
-            if depth == len(path) and part.size == 1:
-                return offset
-            if depth == len(path) or path[depth] not in keys:
-                wanted = address(path[: depth + 1])
-                options = [address((*path[:depth], key)) for key in keys]
-                raise InputError(f"{wanted} is not one number of the observation. {hint(wanted, options)}")
-            position = keys.index(path[depth])
-            offset += sum(child.size for _, child in part.children[:position])
-            part, depth = part.children[position][1], depth + 1
-        index, shape = path[depth:], part.shape or (1,)
-        if not index and part.size == 1:
-            return offset
-        if len(index) != len(shape) or not all(
-            isinstance(i, int) and -n <= i < n for i, n in zip(index, shape, strict=True)
-        ):
-            first = address(path[:depth], tuple(0 for _ in part.shape))
-            last = address(path[:depth], tuple(n - 1 for n in part.shape))
-            raise InputError(
-                f"{address(path)} is not one number of the observation. Write {first} to {last}."
-            )
-        return offset + int(np.ravel_multi_index(np.array(index), shape, mode="wrap"))
+        return self.features or self.root.addresses("obs")
 
     def flatten(self, observation: Any) -> np.ndarray:
         """A new ``[size]`` array: environments may reuse their buffers."""
@@ -262,7 +115,7 @@ class ObservationLayout:
             )
 
     def unflatten(self, row: Any) -> Any:
-        return self.root.build(np.asarray(row))
+        return self.root.build(np.asarray(row)[: self.root.size])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -280,3 +133,29 @@ class ObservationLayout:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ObservationLayout) and self.to_json() == other.to_json()
+
+
+class WithMemory(ObservationLayout):
+    """An observation's features, followed by what the constraints remember of the episode, all in float64."""
+
+    def __init__(self, raw: ObservationLayout, names: Sequence[str], ranges: np.ndarray) -> None:
+        """`ranges` has three rows: each remembered number's least and greatest value, and its first."""
+        vars(self).update(vars(raw))
+        self.raw, self.first_memory, self.size, self.dtype = (
+            raw,
+            ranges[2],
+            raw.size + len(names),
+            np.dtype(np.float64),
+        )
+        self.names = (*raw.names, *names)
+        self.low, self.high = np.append(raw.low, ranges[0]), np.append(raw.high, ranges[1])
+        for name in "categories", "narrow", "whole", "_wide_integers":
+            setattr(self, name, np.pad(getattr(raw, name), (0, len(names))))
+
+    def flatten_batch(self, observations: Any) -> np.ndarray:
+        """Raw observations get the memory of an episode's first step. Flat rows may bring their own."""
+        if isinstance(observations, np.ndarray) and observations.shape[1:] == (self.size,):
+            self.check_rows(observations)
+            return observations.astype(np.float64)
+        rows = self.raw.flatten_batch(observations)
+        return np.hstack([rows, np.tile(self.first_memory, (len(rows), 1))])

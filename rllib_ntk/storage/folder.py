@@ -1,5 +1,6 @@
 """A run folder on disk: its files, and the ways they are written so that a crash loses nothing."""
 
+import hashlib
 import json
 import logging
 import os
@@ -29,7 +30,7 @@ from rllib_ntk.storage.tables import EPISODES, UPDATES, read_table
 FORMAT = 2  # of summary.json and the two tables
 EXPERIMENT, SUMMARY, CHECKPOINTS = "experiment.yaml", "summary.json", "checkpoints"
 EXTENSION = "extension"  # while a finished run is taken further: its new experiment, summary and policy
-REPLAY = "replay"
+REPLAY, EVIDENCE = "replay", "evidence"
 CHECKPOINTS_KEPT = 2
 _LOCK = ".lock"
 
@@ -86,6 +87,18 @@ class RunFolder:
         with suppress(InputError):
             return self.summary()["finished"]
         return False
+
+    def policy_sha256(self) -> str:
+        """Of the saved policy's file."""
+        return hashlib.sha256(self.require(POLICY_FILE).read_bytes()).hexdigest()
+
+    def verdicts_are_current(self) -> bool:
+        """Whether it is judged, and the policy's file is still the one that was. Format 1 kept no digest."""
+        return self.is_judged() and self.summary().get("policy_sha256") in (None, self.policy_sha256())
+
+    def is_under_way(self) -> bool:
+        """Whether it has a checkpoint to go on from, and the experiment that goes with it."""
+        return bool(self.checkpoints()) and SUMMARY in self.taken()
 
     def is_a_false_start(self) -> bool:
         """Whether its run failed before the first update, so that a mended file may start here again."""

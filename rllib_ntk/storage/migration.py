@@ -65,4 +65,4 @@ def _learner(old: dict[str, Any], progress: Progress, budgets: int) -> dict[str,
 
 def _runner(old: dict[str, Any]) -> dict[str, Any]:
     totals = [episode["totals"] if episode else 0.0 for episode in old["lanes"]]
-    return old | {"episodes": old["lanes"], "totals": totals, "noise": []}
+    return old | {"episodes": old["lanes"], "totals": totals, "noise": [], "memory": [], "cost_memory": []}

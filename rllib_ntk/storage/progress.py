@@ -29,8 +29,10 @@ class Progress:
     info_seen: list[str] = field(default_factory=list)
     conflicts: int = 0  # steps on which a rule or region lost to an earlier one
     shrunk_updates: int = 0  # shrunk or undone, because the points could not be restored
-    fired: dict[str, int] = field(default_factory=dict)  # steps, by rule or region
-    lost: dict[str, int] = field(default_factory=dict)  # those of them on which it lost a conflict
+    fired: dict[str, int] = field(default_factory=dict)  # steps on which each constraint applied, by name
+    lost: dict[str, int] = field(
+        default_factory=dict
+    )  # those of them on which it lost a conflict, or was broken
     guard_rate: float = 0.0  # in the last update
     beyond: dict[str, list[float]] = field(
         default_factory=dict
@@ -51,11 +53,12 @@ class Progress:
         self.info_seen = sorted({*self.info_seen, *rollout.info_seen})
         self.conflicts += metrics["conflicts"]
         self.shrunk_updates += metrics["step_kept"] < 1
-        for condition, fired, lost in zip(
-            problem.conditions, rollout.fired.sum(0), metrics["lost"], strict=True
-        ):
-            self.fired[condition.name] = self.fired.get(condition.name, 0) + int(fired)
-            self.lost[condition.name] = self.lost.get(condition.name, 0) + lost
+        names = [*(condition.name for condition in problem.conditions), *problem.counted]
+        applied = [*rollout.fired.sum(0), *[len(rollout)] * len(problem.counted)]
+        losses = np.hstack([rollout.fired != rollout.kept, rollout.broken]).sum(0)
+        for name, fired, lost in zip(names, applied, losses, strict=True):
+            self.fired[name] = self.fired.get(name, 0) + int(fired)
+            self.lost[name] = self.lost.get(name, 0) + int(lost)
         self.guard_rate = float(rollout.acted.mean())
         self.widen(problem, rollout.observations.min(0), rollout.observations.max(0))
 
@@ -75,7 +78,11 @@ class Progress:
     def shares_of(self, stop: Stop) -> dict[str, float]:
         """For each stop that is set, how much of the way to it has been gone."""
         counts = {name: getattr(stop, name) for name in ("episodes", "env_steps", "seconds")}
-        shares = {name: getattr(self, name) / limit for name, limit in counts.items() if limit is not None}
+        shares = {
+            name: getattr(self, name) / limit if limit else 1
+            for name, limit in counts.items()
+            if limit is not None
+        }
         if stop.mean_return is not None:
             shares["mean_return"] = float(
                 len(self.returns) == WINDOW and fmean(self.returns) >= stop.mean_return

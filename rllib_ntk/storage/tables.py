@@ -58,7 +58,7 @@ def episode_rows(rollout: Rollout, before: Progress, outcomes: bool) -> list[lis
             *costs,
             *[as_text(outcome or "")] * outcomes,
         ]
-        for number, (ended_at, total_reward, length, costs, outcome) in enumerate(
+        for number, (ended_at, total_reward, length, costs, outcome, _) in enumerate(
             rollout.episodes, before.episodes + 1
         )
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from math import log, sqrt
 from typing import Any
 
@@ -24,6 +25,7 @@ from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.storage.progress import Progress
 from rllib_ntk.train.candidates import Candidates, Weights
+from rllib_ntk.train.origin import change_from
 from rllib_ntk.train.trainer import build_policy
 from rllib_ntk.verify.proof import Proof
 from rllib_ntk.verify.repair import repair
@@ -35,6 +37,7 @@ SHORT_STEPS, SHORT_SHARE = (
 NOTABLE, TOO_MUCH = 0.02, 0.05  # shares of the return that finishing may cost: with a remark, and at all
 LESS_LIKELY = log(0.8)  # what distilling may take off the chance of meeting the budgets
 FIRST_EPISODES = 20
+UNTRAINED_STEPS = 24_000  # a run that only corrects a policy may spend as if it had trained for this long
 
 
 class Ending:
@@ -61,31 +64,36 @@ class Ending:
         self.rng = np.random.default_rng(stream(experiment.seed, "repair"))
         steps = max(SHORT_SHARE * progress.env_steps, SHORT_STEPS)
         self.few = int(np.clip(steps / self.allowance.length, 1, FIRST_LOOK))  # episodes, for a comparison
-        self.name, self.remarks = "last", list[str]()
+        self.name, self.remarks, self.experience = "last", list[str](), progress.env_steps
 
-    def run(self, candidates: Candidates, enforcer_state: dict[str, Any]) -> dict[str, Any]:
-        """Returns what summary.json adds about the policy."""
+    def run(
+        self, candidates: Candidates, enforcer_state: dict[str, Any], origin: Weights | None
+    ) -> dict[str, Any]:
+        """Returns what summary.json adds about the policy. `origin` is a trained one that the run started from."""
         self.enforcer.load_state(enforcer_state)
         compliance = Compliance(self.policy, self.enforcer.tolerance)
         with closing(self.player):
+            if origin and not self.progress.episodes:
+                self._look_around()
             if len(shortlist := candidates.shortlist(self.policy.weights())) > 1:
                 self._select(shortlist)
             proofs = self._teach()
             played, budgets = self._judge(compliance)
+            change = {"change": self._compare_with_origin(origin)} if origin else {}
             self._compare_with_chance(played.returns if played else np.array(self.progress.returns))
         fired, lost = self.progress.fired, self.progress.lost
         trained = {
             name: Trained(fired.get(name, 0), lost.get(name, 0), proofs.get(name))
-            for name in (condition.name for condition in self.problem.conditions)
+            for name in (*(condition.name for condition in self.problem.conditions), *self.problem.counted)
         }
         verdicts = constraint_verdicts(compliance, self.policy.guarded, self.rng, trained) + budgets
         judged = played and played.figures()
-        return {
+        return change | {
             "policy": self.name,
             "met": all(verdict.ok for verdict in verdicts),
             "conclusion": " ".join([conclusion(verdicts), *self.remarks]),
             "remarks": self.remarks,
-            "verdicts": [verdict.to_json() for verdict in verdicts],
+            "verdicts": [verdict.to_json(self.problem) for verdict in verdicts],
             "judged": judged,
             "guard_rate": judged["guard_rate"] if judged else 0.0,
             "info_keys": keys_in(self.history.info_seen),
@@ -115,6 +123,42 @@ class Ending:
         return self.player.play(
             policy or self.policy, episodes, seed, steps=steps, longest=longest, watch=report
         )
+
+    def _look_around(self) -> None:
+        """With no training to go by, a few episodes show how long they are, and where the policy goes."""
+        rollouts: list[Rollout] = []
+        played = self._play(
+            "looking at the policy",
+            FIRST_EPISODES,
+            stream(self.experiment.seed, "repair", ROUNDS),
+            rollouts.append,
+        )
+        lengths = np.array([episode.length for episode in played.episodes])
+        self.allowance = Allowance.after(History(lengths, env_steps=UNTRAINED_STEPS))
+        self.few, self.experience = min(self.allowance.episodes, FIRST_LOOK), UNTRAINED_STEPS
+        for rollout in rollouts:
+            self.enforcer.observe(rollout.observations, rollout.kept, self.rng)
+
+    def _compare_with_origin(self, weights: Weights) -> dict[str, Any]:
+        """Both play the same seeds, the original without the guard. The states are the original's."""
+        origin, rollouts, seed = (
+            deepcopy(self.policy),
+            list[Rollout](),
+            stream(self.experiment.seed, "judging", 99),
+        )
+        origin.load_weights(weights)
+        origin.guarded = False
+        before, after = (
+            self._play("comparing", self.few, seed, rollouts.append, origin),
+            self._play("comparing", self.few, seed),
+        )
+        steps = Rollout.join(rollouts)
+        returns = {
+            "episodes": len(after.episodes),
+            "return_before": before.returns.mean(),
+            "return_after": after.returns.mean(),
+        }
+        return returns | change_from(origin, self.policy, steps.observations, steps.masks)
 
     def _trial(self, episodes: int, number: int) -> Played:
         """On seeds that the judging will not use. What it shows of how large a cost can be is kept."""
@@ -151,7 +195,7 @@ class Ending:
         policy, trained, memory = self.policy, self.policy.weights(), self.enforcer.memory
         before = after = self._trial(self.few, 0)
         if self.enforcer.distils and distil(
-            policy, memory, self.settings.margin, self.progress.env_steps, self._explore, self.rng
+            policy, memory, self.settings.margin, self.experience, self._explore, self.rng
         ):
             after = self._trial(self.few, 0)
             cost, noise = _loss(before, after)
@@ -202,7 +246,7 @@ class Ending:
 
     def _judge(self, compliance: Compliance) -> tuple[Played | None, list[Verdict]]:
         """On fresh episodes: the network has been fitted to the states of training."""
-        if not (self.problem.limits or self.problem.conditions):
+        if not (self.problem.limits or self.problem.conditions or self.problem.counted):
             return None, []
         looks = [self.settings.judge_episodes or self.few] if self.problem.limits else [self.few]
         if self.problem.limits and not self.settings.judge_episodes:

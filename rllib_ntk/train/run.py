@@ -78,6 +78,7 @@ def identity(experiment: Experiment) -> dict[str, Any]:
         "env": experiment.env if isinstance(experiment.env, str) else None,
         "constraints": [[entry.kind, entry.name] for entry in experiment.constraints],
         "budgets": [entry.name for entry in experiment.budgets],
+        "action_mask": experiment.action_mask,
         **{
             f"algorithm.{key}": value for key, value in experiment.algorithm.model_dump(include=shape).items()
         },
@@ -106,6 +107,7 @@ class Run:
         self.replays = experiment.algorithm.agent.replays
         self.replay = ReplayLog(folder, experiment.algorithm.replay_steps)
         self.recorder, self.candidates = Recorder(folder, problem), Candidates(policy, self.replays)
+        self.origin: Weights | None = None  # of the trained policy that it started from
         self.final: Final | None = None  # set once the run is finished, until it is taken further
         self._record, self._code = record_of(experiment).encode(), dict(code_files(experiment, folder.path))
         self._saved_at = monotonic()
@@ -169,6 +171,8 @@ class Run:
             "format": STATE_FORMAT,
             "identity": identity(self.experiment),
             "rules": self._rules(),
+            "memory": self._memory(),
+            "origin": self.origin,
             "progress": self.progress.state(),
             "candidates": self.candidates.state(),
         }
@@ -195,6 +199,12 @@ class Run:
         """Returns it in the present format. A state from elsewhere brings its `tables`."""
         _refuse_changes(state["identity"], identity(self.experiment), self.folder)
         state = migrated(state, self.problem)
+        if (remembered := state.get("memory", [])) != self._memory():
+            before, now = (", ".join(names) or "nothing" for names in (remembered, self._memory()))
+            raise InputError(
+                f"constraints: the run in {self.folder.name} remembers {before}, so it cannot go on remembering "
+                f"{now}. Change that back, or start a new run with --from."
+            )
         for name, content in state.get("tables", {}).items():
             self.folder.write(name, content)
         if "replay" in state:
@@ -204,7 +214,7 @@ class Run:
             progress.fired, progress.lost = {}, {}
         self.recorder.rewind(progress)
         self.candidates.load_state(state["candidates"])
-        self.final = None
+        self.final, self.origin = None, state.get("origin")
         if (final := state.get("final")) and final["of"] == self._judged_on():
             self.final = Final(deepcopy(self.latest_policy), final["summary"])
             self.final.policy.load_weights(final["weights"])
@@ -223,7 +233,7 @@ class Run:
         self.save(workers)
         policy = deepcopy(self.latest_policy)
         ending = Ending(self.experiment, policy, self.progress, self.history(), self.on_phase)
-        found = ending.run(self.candidates, workers["learner"]["enforcer"])
+        found = ending.run(self.candidates, workers["learner"]["enforcer"], self.origin)
         self.final = Final(policy, self.counters() | {"finished": True} | found)
         self.recorder.close()
         self.save(workers)
@@ -256,7 +266,16 @@ class Run:
 
     def _rules(self) -> str:
         """A digest of what decides where rules fire, and which of them yield."""
-        return _digest([self.problem.define, [entry.to_json() for entry in self.problem.constraints]])
+        return _digest(
+            [
+                self.problem.define,
+                self.experiment.action_mask,
+                [entry.to_json() for entry in self.problem.constraints],
+            ]
+        )
+
+    def _memory(self) -> list[str]:
+        return self.problem.monitors.names + self.problem.costs.monitors.names
 
     def _judged_on(self) -> str:
         """A digest of all that verdicts depend on, besides the weights."""

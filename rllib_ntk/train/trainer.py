@@ -42,19 +42,21 @@ class Trainer:
         self.enforcer = enforcer_for(policy, self.settings, group)
         self.agent: Agent = settings.agent(self.enforcer, self.lagrangian, self.rng)
 
-    def start(self, starts: np.ndarray) -> dict[str, Any]:
-        """Update 0, before the first episode. `starts` [n, features] are observations from resets."""
-        self.normaliser.start(starts)
+    def start(self, starts: np.ndarray, origin: dict[str, np.ndarray] | None = None) -> dict[str, Any]:
+        """Update 0, from any trained weights `origin`. `starts` [n, features] are observations from resets."""
+        if origin:
+            self.load_weights(origin)
+        else:
+            self.normaliser.start(starts)
         self.enforcer.start(expected_spread(self.policy.problem, starts, growth=3))
         return self._metrics(step_kept=1.0)
 
     def update(self, rollout: Rollout) -> dict[str, Any]:
         """Learn from it, and return the metrics. If it raises, the policy is as it was."""
         policy, fallback = self.policy, self.policy.weights()
-        kept = policy.guard.kept(rollout.fired) if rollout.fired.any() else rollout.fired
         self.normaliser.update(rollout.observations, self.agent.first_layers())
         self.lagrangian.observe(rollout)
-        self.enforcer.observe(rollout.observations, kept, self.rng)
+        self.enforcer.observe(rollout.observations, rollout.kept, self.rng)
         before = flat_weights(policy.network.mlp)
         metrics = self.agent.update(rollout)
         if not (self.agent.optimiser.flat.isfinite().all() and np.isfinite(metrics.get("critic_loss", 0))):
@@ -64,12 +66,9 @@ class Trainer:
             )
         if not (step_kept := self.enforcer.restore(before)):
             self.load_weights(fallback)
-        lost = rollout.fired != kept
+        conflicts = int((rollout.fired != rollout.kept).any(1).sum())
         return metrics | self._metrics(
-            step_kept=step_kept,
-            guard_rate=float(rollout.acted.mean()),
-            conflicts=int(lost.any(1).sum()),
-            lost=lost.sum(0).tolist(),
+            step_kept=step_kept, guard_rate=float(rollout.acted.mean()), conflicts=conflicts
         )
 
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:

@@ -30,7 +30,15 @@ class Conflict(NamedTuple):
 
 
 def find_conflict(policy: Policy, index: int, deadline: float) -> Conflict:
-    """For the condition at `index`, over the policy's domain."""
+    """For the condition at `index`, over the policy's domain.
+
+    Where a `require` or the environment's mask acts on the same part of the action, none is ever excluded.
+    """
+    found = _among_conditions(policy, index, deadline)
+    return found._replace(excluded=found.excluded and not policy.guard.contested[index])
+
+
+def _among_conditions(policy: Policy, index: int, deadline: float) -> Conflict:
     problem = policy.problem
     if not _rivals(policy, index, np.ones(index + 1, bool)):
         return Conflict(True)

@@ -25,8 +25,10 @@ class Floor(NamedTuple):
     branching_score: np.ndarray  # [n, features]: how much splitting each one should help
 
 
-def obstacle(policy: Policy) -> str | None:
-    """Why the network cannot be bounded, if it cannot."""
+def obstacle(policy: Policy, sides: np.ndarray) -> str | None:
+    """Why the network's probability of a set cannot be bounded, if it cannot."""
+    if not policy.head.can_bound(sides):
+        return "bounds cover continuous parts of an action, or a single categorical one"
     if policy.architecture.rbf:
         return "bounds do not pass through radial basis functions"
     if layers_of(policy.network.mlp) is None:
@@ -55,7 +57,7 @@ class OutputBounds:
     def floor(self, low: np.ndarray, high: np.ndarray, cells: np.ndarray) -> Floor:
         relaxation = Relaxation(self.layers, *self._inputs(low, high), self.halfspaces)
         outputs = self.policy.network.mlp(relaxation.centre.to(self.policy.network.encoder.dtype))
-        combinations, odds_of = self.policy.head.odds_bound(outputs.double(), torch.tensor(cells))
+        combinations, odds_of = self.policy.head.odds_bound(outputs.double(), cells)
         planes = relaxation.below(combinations)
         with torch.enable_grad():
             least = relaxation.least(planes).requires_grad_()

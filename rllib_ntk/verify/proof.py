@@ -87,5 +87,5 @@ def scope_of(policy: Policy, condition: Condition) -> str:
 
 def declared_probability(policy: Policy, condition: Condition, state: np.ndarray) -> float:
     """What the network gives the action as the user wrote it, also where that was an upper bound."""
-    cells = policy.problem.cells.select(condition.declaration.action)
+    cells = condition.rest if condition.declaration.is_upper else condition.cells
     return float(policy.cell_probabilities(state[None], guard=False)[0, cells].sum())

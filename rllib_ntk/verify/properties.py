@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from rllib_ntk.constraints.conditions import Box, Condition
-from rllib_ntk.constraints.priority import lower_bounds
 from rllib_ntk.constraints.sampling import states_in
 from rllib_ntk.core.rows import log_odds
 from rllib_ntk.enforce.weak_states import weaker_states
@@ -23,9 +22,9 @@ MAX_DOUBTFUL = 6  # earlier conditions that fire in only part of a box; each dou
 
 
 class Side(NamedTuple):
-    """The probability of `cells` is at least `bound`."""
+    """The probability of a set is at least `bound`."""
 
-    cells: np.ndarray
+    cells: np.ndarray  # as `Bound.sides` marks them
     bound: float
 
 
@@ -52,8 +51,8 @@ class Property:
         self.condition = condition = self.problem.conditions[index]
         self.exact = condition.equal or condition.target == 1
         self.sides = [
-            Side(cells, MASK_TAUGHT_TO if target == 1 else target - EQUAL_WITHIN * condition.equal)
-            for cells, target in zip(*lower_bounds([condition]), strict=True)
+            Side(each.sides, MASK_TAUGHT_TO if each.exact else each.target - EQUAL_WITHIN * condition.equal)
+            for each in condition.lower_bounds()
         ]
         self.sides = [side for side in self.sides if side.bound > 0]
         self.whole = self.layout.categories > 0
@@ -61,7 +60,7 @@ class Property:
         self.halfspaces = implied_halfspaces(condition.test, low, high)
         self.low, self.high = (end[0] for end in self.tighten(low[None], high[None]))
         self.yields_to: set[int] = set()  # the earlier conditions that it has been seen to lose to
-        self._kept = cache(lambda pattern: policy.guard.active_set(np.frombuffer(pattern, bool)).kept)
+        self._kept = cache(lambda pattern: policy.guard.kept(np.frombuffer(pattern, bool)[None])[0])
         self._fate = cache(self._possible_fates)
 
     def tighten(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,9 +106,9 @@ class Property:
         ).amin(0)
 
     def is_broken_at(self, state: np.ndarray) -> bool:
-        """Asked as a user would: of the policy itself, on one raw observation."""
-        p = self.policy.probs([self.layout.unflatten(state)], guard=False)[0]
-        return any(p[cells].sum() < bound for cells, bound in self.sides)
+        """Asked as a user would: of the policy itself, on one state."""
+        p = self.policy.cell_probabilities(state[None].astype(self.layout.dtype), guard=False)[0]
+        return any(p[cells == 1].sum() < bound for cells, bound in self.sides)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Up to `count` uniform draws of the states where it applies."""

@@ -19,7 +19,7 @@ class Prover:
     """
 
     def __init__(self, prop: Property, rng: np.random.Generator) -> None:
-        self.prop, self.obstacle, self.boxes = prop, obstacle(prop.policy), 0
+        self.prop, self.obstacle, self.boxes = prop, obstacle(prop.policy, prop.condition.sides), 0
         self.counterexample: np.ndarray | None = None
         self.weak = np.zeros((0, prop.layout.size), prop.layout.dtype)  # the worst states seen, worst first
         self.weak_room = np.zeros(0)

@@ -18,7 +18,9 @@ def test_advantages_are_the_new_batchs_own_under_the_critics_as_they_were():
         valuer.critics.values(training.policy.network.encoder(torch.tensor(states))).numpy()
         for states in (batch.observations, batch.reached)
     )
-    expected, _ = advantages_and_targets(batch, training.problem, 0.9, 1, values, reached, 0.8, valuer.centre)
+    expected, _ = advantages_and_targets(
+        batch, training.problem, 0.9, 1, values, reached, 0.8, valuer.centring.centre
+    )
 
     advantages, _ = valuer.learn(batch, 1, 64, np.random.default_rng(0))
 
@@ -40,7 +42,7 @@ def test_replay_keeps_what_an_earlier_batch_taught(monkeypatch):
         valuer, rng = training.trainer.agent.value_function, np.random.default_rng(0)
         for pay in 1, 0:
             batch = training.collector.sample(Request(64))
-            batch.rewards[:], valuer.centre = pay, np.zeros(1)
+            batch.rewards[:], valuer.centring.centre = pay, np.zeros(1)
             valuer.learn(batch, 1, 64, rng)
         return valuer.critics.values(torch.tensor(batch.observations)).mean().item()
 

@@ -46,6 +46,7 @@ def test_it_is_valid_as_it_stands_and_uncommented(tmp_path, env, config):
         "point",
         "region",
         "rule",
+        "require",
         "budget",
     ]
     states, space = problem.points.states, problem.observations

@@ -37,14 +37,14 @@ def assessed(policy, states, actions, cells, guard=True):
 @pytest.mark.parametrize(("actions", "rules"), [(spaces.Discrete(4), DISCRETE_RULES), (BOX, BOX_RULES)])
 def test_sampler_and_learner_agree_on_log_probabilities(actions, rules, guard):
     policy = policy_for(actions, rules)
-    (taken, cells, logp), _, acted = policy.decide(STATES, np.random.default_rng(0), guard)
+    (taken, cells, logp), _, _, acted = policy.decide(STATES, np.random.default_rng(0), guard)
     assert acted.any() == guard
     np.testing.assert_allclose(assessed(policy, STATES, taken, cells, guard)[0].detach(), logp, atol=1e-4)
 
 
 def test_discrete_samples_follow_the_guarded_probabilities():
     policy, state = policy_for(spaces.Discrete(4), DISCRETE_RULES), [0.5, -0.8]
-    cells = policy.decide(repeated(state), np.random.default_rng(0)).draw.cells
+    cells = policy.decide(repeated(state), np.random.default_rng(0)).draw.cells[:, 0]
     counts, p = np.bincount(cells, minlength=4), policy.probs([state])[0]
     assert counts[3] == 0 == p[3]
     assert stats.chisquare(counts[:3], p[:3] * len(cells)).pvalue > 1e-3
@@ -80,7 +80,7 @@ def test_a_mask_holds_however_far_away_the_mean_is(mean):
     torch.nn.init.constant_(policy.network.mlp[-1].bias, mean)
     states = repeated([1, 0], 200)
     actions, cells, _ = policy.decide(states, np.random.default_rng(0)).draw
-    taken = policy.head.to_env(actions).astype(float)
+    taken = policy.head.applied(actions)
     assessed(policy, states, actions, cells)[0].sum().backward()
 
     assert (taken[:, 0] >= 0.1).all() and (taken[:, 0] <= 0.7).all()

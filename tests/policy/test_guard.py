@@ -1,18 +1,23 @@
-from types import SimpleNamespace
-
 import cvxpy as cp
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.special import rel_entr, softmax
 
-from rllib_ntk.policy.guard import Guard, guarded
+from rllib_ntk.constraints.bounds import Bound
+from rllib_ntk.constraints.cells import Cells
+from rllib_ntk.constraints.priority import winners
+from rllib_ntk.policy.active_sets import ActiveSets
+from rllib_ntk.policy.guard import guarded
 from rllib_ntk.policy.guard_gradient import guarded_log_probabilities
+from rllib_ntk.spaces.actions import ActionLayout
 
 CELLS = 6
+LAYOUT = Cells(ActionLayout.from_space(Discrete(CELLS)))
 ROUNDING = 1e-6
 seeds = st.integers(0, 2**32)
 
@@ -22,15 +27,20 @@ def quick(examples):
 
 
 def bound(members, target, equal=False):
-    return SimpleNamespace(cells=np.isin(np.arange(CELLS), members), target=target, equal=equal)
+    return Bound(np.isin(np.arange(CELLS), members), target, equal, slice(0, CELLS))
 
 
 def plans_for(bounds, rows=1):
-    return Guard(bounds, CELLS).active_sets(np.ones((rows, len(bounds)), bool))
+    return ActiveSets(bounds, LAYOUT)(np.ones((rows, len(bounds)), bool))
 
 
 def guard(logits, bounds):
-    return guarded(np.atleast_2d(logits), plans_for(bounds, len(np.atleast_2d(logits))))
+    return lifted(np.atleast_2d(logits), plans_for(bounds, len(np.atleast_2d(logits))))
+
+
+def lifted(logits, active):
+    found = guarded(logits[:, None], LAYOUT.valid, active)
+    return found._replace(probabilities=found.probabilities[:, 0])
 
 
 def some_cells(rng):
@@ -80,7 +90,7 @@ def test_every_jointly_feasible_set_of_bounds_is_met(seed, spread):
 def test_nothing_changes_where_the_bounds_hold(seed):
     rng = np.random.default_rng(seed)
     logits = rng.normal(size=CELLS)
-    p, _, acted = guard(logits, met_by(softmax(logits), rng))
+    p, acted = guard(logits, met_by(softmax(logits), rng))
     np.testing.assert_allclose(p[0], softmax(logits), atol=1e-12)
     assert not acted.any()
 
@@ -130,7 +140,7 @@ def test_one_bound_raises_its_logits_by_the_missing_log_odds():
     logits = np.arange(6.0)
     q = softmax(logits)
     missing = np.log(0.9 / 0.1) - np.log(q[:2].sum() / q[2:].sum())
-    p, _, acted = guard(logits, [bound([0, 1], 0.9)])
+    p, acted = guard(logits, [bound([0, 1], 0.9)])
     np.testing.assert_allclose(p[0], softmax(logits + missing * (np.arange(6) < 2)))
     assert acted.all()
 
@@ -141,12 +151,10 @@ def test_bounds_that_leave_no_room_still_hold():
 
 
 def test_each_row_gets_the_bounds_that_fire_there_whatever_was_planned_before():
-    shared = Guard([bound([0], 0.9), bound([1], 0.9), bound([0, 2], 1.0)], CELLS)
+    shared = ActiveSets([bound([0], 0.9), bound([1], 0.9), bound([0, 2], 1.0)], LAYOUT)
     patterns = np.array([[0, 0, 0], [0, 1, 0], [1, 1, 0], [0, 1, 1], [1, 0, 1], [0, 0, 1]], bool)
-    one_by_one = [
-        guarded(np.zeros((1, CELLS)), shared.active_sets(row[None])).probabilities[0] for row in patterns
-    ]
-    together = guarded(np.zeros((6, CELLS)), shared.active_sets(patterns)).probabilities
+    one_by_one = [lifted(np.zeros((1, CELLS)), shared(row[None])).probabilities[0] for row in patterns]
+    together = lifted(np.zeros((6, CELLS)), shared(patterns)).probabilities
 
     np.testing.assert_allclose(together, one_by_one)
     np.testing.assert_allclose(together[:, 0], [1 / 6, 0.02, 0.9, 0.02, 0.9, 0.5])
@@ -161,11 +169,33 @@ def test_the_gradient_matches_finite_differences(seed):
     weights, direction = torch.tensor(rng.normal(size=(2, 2, CELLS)))
 
     def loss(logits):
-        return (guarded_log_probabilities(logits, active_sets) * weights).sum()
+        return (
+            guarded_log_probabilities(logits[:, None], LAYOUT.valid, active_sets)[:, 0].clamp(min=-1e4)
+            * weights
+        ).sum()
 
     (gradient,) = torch.autograd.grad(loss(logits), logits)
     ends = logits + 1e-3 * direction, logits - 1e-3 * direction
     # Where a bound becomes tight there is a kink, and no derivative to compare with.
-    assume(np.array_equal(*(guarded(end.detach().numpy(), active_sets).tight for end in ends)))
+    masses = (
+        active_sets.sets[:, 0] @ lifted(end.detach().numpy(), active_sets)[0][:, :, None] for end in ends
+    )
+    assume(np.array_equal(*(mass[:, :, 0] - active_sets.targets[:, 0] < 1e-7 for mass in masses)))
     difference = (loss(ends[0]) - loss(ends[1])) / 2e-3
     assert (gradient * direction).sum().item() == pytest.approx(difference.item(), abs=2e-3)
+
+
+@quick(60)
+@given(seeds, st.booleans())
+def test_legal_cells_act_as_a_mask_that_outranks_everything(seed, only_masks):
+    rng = np.random.default_rng(seed)
+    bounds = [
+        bound(some_cells(rng), 1.0 if only_masks or i < 2 else rng.choice([0.3, 0.9])) for i in range(5)
+    ]
+    fired, legal = rng.random((6, 5)) < 0.6, np.array([bound(some_cells(rng), 1).cells for _ in range(6)])
+    logits, found = rng.normal(size=(6, CELLS)), ActiveSets(bounds, LAYOUT)(fired, legal)
+    for row, p in enumerate(lifted(logits, found).probabilities):
+        demands = [bound(np.flatnonzero(legal[row]), 1), *(bounds[k] for k in np.flatnonzero(fired[row]))]
+        won = winners(demands)
+        assert np.flatnonzero(found.kept[row][fired[row]]).tolist() == [i - 1 for i in won[1:]]
+        assert_met(p[None], [demands[i] for i in won])

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import subprocess
 import sys
@@ -34,6 +35,10 @@ def assert_matches(policy, states=STATES):
     onnx.checker.check_model(model, full_check=True)
     outputs = session_of(model).run(None, {"observations": states})
     np.testing.assert_allclose(outputs[0], policy.probs(states), rtol=0, atol=1e-5)
+    ranked = np.sort(outputs[0], 1)
+    clear = (np.diff(ranked, axis=1) > 1e-5).all(1, where=ranked[:, 1:] > 0)  # ties may break either way
+    expected = policy.mode(policy.problem.observations.flatten_batch(states)).applied
+    np.testing.assert_allclose(outputs[-1].reshape(expected.shape)[clear], expected[clear], atol=1e-4)
     return outputs
 
 
@@ -99,11 +104,11 @@ def test_bounds_that_leave_no_room_match_though_the_sweeps_never_converge():
 def test_past_the_listed_cases_it_warns_and_still_meets_every_bound(monkeypatch, caplog):
     monkeypatch.setattr(compatible, "OWN_WITNESSES", 0)
     policy = sharpened(policy_for(Discrete(5), random_rules(np.random.default_rng(20), 16, 5)))
-    (p,) = session_of(to_onnx(policy)).run(None, {"observations": STATES})
+    p, _ = session_of(to_onnx(policy)).run(None, {"observations": STATES})
     assert "may pick another distribution" in caplog.text
     active_sets = policy.guard.active_sets(policy.problem.fired(STATES))
-    assert ((active_sets.sets * p[:, None]).sum(2) >= active_sets.targets - 1e-6).all()
-    assert not p[~active_sets.allowed].any()
+    assert ((active_sets.sets[:, 0] * p[:, None]).sum(2) >= active_sets.targets[:, 0] - 1e-6).all()
+    assert not p[~active_sets.allowed[:, 0]].any()
 
 
 def test_forty_rules_match():
@@ -145,17 +150,17 @@ def test_every_operation_matches(when):
 
 
 @pytest.mark.parametrize("count", [0, 3])
-def test_box_actions_give_cells_mean_and_std(count):
+def test_box_actions_give_a_mean_only_where_no_guard_could_change_it(count):
     rules = [
         Rule(when="x > 0", action={0: [0.5, 0.9]}, at_least=0.9),
         Rule(when="y > 0", action={1: [None, -1]}, at_least=1),
         Rule(when="y < x", action={0: [0, None], 1: [-1.5, 1]}, at_most=0.2),
     ]
     policy = sharpened(policy_for(Box(-2, 3, (2,)), rules[:count]), 3)
-    _, mean, std = assert_matches(policy)
-    expected = policy.mean_and_std(STATES)
-    np.testing.assert_allclose(mean, expected[0], atol=1e-5)
-    np.testing.assert_allclose(std[0], expected[1], atol=1e-5)
+    _, *gaussian, _ = assert_matches(policy)
+    assert len(gaussian) == (0 if count else 2)
+    for found, expected in zip(gaussian, policy.mean_and_std(STATES), strict=False):
+        np.testing.assert_allclose(found, np.broadcast_to(expected, found.shape), atol=1e-5)
     cells = json.loads(session_of(to_onnx(policy)).get_modelmeta().custom_metadata_map["cells"])
     assert len(cells["low"]) == policy.problem.cells.count
     assert cells["low"][0] == [None, None]
@@ -166,7 +171,10 @@ def test_the_normal_tail_is_accurate_in_float64():
     value = arrays.special.log_ndtr(arrays.Value(tape, "x", arrays.float32).to(arrays.float64))
     exact = log_ndtr(x.astype(np.float64))
     error = (value - exact) / np.maximum(1, -exact)
-    graph = tape.graph(onnx.helper.make_tensor_value_info("x", arrays.float32, [9]), {"error": (error, [9])})
+    graph = tape.graph(
+        [onnx.helper.make_tensor_value_info("x", arrays.float32, [9])],
+        {"error": (error, arrays.float32, [9])},
+    )
     model = onnx.helper.make_model_gen_version(
         graph, opset_imports=[onnx.helper.make_opsetid("", arrays.OPSET)]
     )
@@ -176,10 +184,10 @@ def test_the_normal_tail_is_accurate_in_float64():
 @pytest.mark.parametrize("seed", range(3))
 def test_compatible_sets_cover_exactly_the_patterns_that_the_guard_keeps_whole(seed, monkeypatch):
     monkeypatch.setattr(compatible, "OWN_WITNESSES", 0)
-    conditions = problem_for(Discrete(4), random_rules(np.random.default_rng(seed), 6, 4)).conditions
-    table, guard = compatible.compatible_sets(conditions)[0], Guard(conditions, 4)
+    guard = Guard(problem_for(Discrete(4), random_rules(np.random.default_rng(seed), 6, 4)))
+    table = compatible.compatible_sets(conditions := guard.problem.conditions)[0]
     for pattern in np.array(list(product([False, True], repeat=len(conditions)))):
-        assert (table >= pattern).all(1).any() == (guard.active_set(pattern).kept == pattern).all()
+        assert (table >= pattern).all(1).any() == (guard.kept(pattern[None]) == pattern).all()
 
 
 def test_too_many_ways_to_conflict_are_refused(monkeypatch):
@@ -224,7 +232,11 @@ def test_a_run_exports_to_a_file_that_needs_only_onnxruntime(tmp_path):
     ]
     (one, many), metadata = json.loads(subprocess.check_output(command))
     np.testing.assert_allclose(one + many, load_policy(run).probs(states)[[0, *range(50)]], rtol=0, atol=1e-5)
+    assert json.loads(metadata.pop("versions"))["gymnasium"]
     assert {key: json.loads(value) for key, value in metadata.items()} == {
+        "deterministic": True,
+        "verdicts": {},
+        "policy_sha256": hashlib.sha256((run / "policy.safetensors").read_bytes()).hexdigest(),
         "format": 2,
         "features": ["x", "x_dot", "angle", "angle_dot"],
         "actions": ["left", "right"],

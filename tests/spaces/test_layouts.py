@@ -83,7 +83,7 @@ def test_bad_batches(space, batch, message):
         (ObservationLayout, spaces.Text(5), None, "no fixed vector form"),
         (ObservationLayout, SPACES[0], ["a"], "1 names for an observation of 3"),
         (ObservationLayout, SPACES[0], ["a", "b", "a"], "'a' is used 2 times"),
-        (ActionLayout, spaces.MultiDiscrete([2, 2]), None, "not supported"),
+        (ActionLayout, spaces.Text(5), None, "no fixed vector form"),
         (ActionLayout, spaces.Discrete(2), {"up": 2}, "from 0 to 1"),
         (ActionLayout, SPACES[0], {"both": [0, 1]}, "one dimension"),
     ],
@@ -96,25 +96,25 @@ def test_bad_spaces_and_names(layout, space, names, message):
 def test_actions_keep_the_environments_values(build, box_actions):
     problem = build()
     assert [problem.actions.label(i) for i in range(3)] == ["left", "idle", "right"]
-    assert problem.cells.select(-1).tolist() == [True, False, False]
-    assert problem.cells.select(["move", 1]).tolist() == [True, False, True]
+    assert problem.actions.select(-1)[0].tolist() == [True, False, False]
+    assert problem.actions.select(["move", 1])[0].tolist() == [True, False, True]
     for actions in (problem.actions, box_actions):
         assert ActionLayout.from_json(json.loads(json.dumps(actions.to_json()))) == actions
 
 
 def test_cells_agree_with_testing_the_clipped_action(box_actions):
     declared = [{"steer": (0.2, None)}, {"0": (-0.4, 1), "gas": (0.5, 2)}, {"gas": (0, 0.5)}]
-    cells = Cells(box_actions, [box_actions.interval(action) for action in declared])
+    cells = Cells(box_actions, [box_actions.select(action) for action in declared])
     raw = np.random.default_rng(0).normal(0.5, 2, (500, 2))
-    index = cells.index(raw)
+    index = cells.index(raw)[:, 0]
     assert cells.count == 9 and ((cells.low[index] <= raw) & (raw < cells.high[index])).all()
     steer, gas = raw.clip(-0.4, 2).T
     expected = [steer >= 0.2, (steer <= 1) & (gas >= 0.5), (gas >= 0) & (gas <= 0.5)]
     for action, inside in zip(declared, expected, strict=True):
-        assert (cells.select(action)[index] == inside).all()
+        assert (cells.select(box_actions.select(action))[0][index] == inside).all()
 
 
 def test_cells_are_limited():
     actions = ActionLayout.from_space(spaces.Box(-1, 1, (13,)))
     with pytest.raises(InputError, match="8,192 cells"):
-        Cells(actions, [actions.interval(dict.fromkeys(range(13), (0, None)))])
+        Cells(actions, [actions.select(dict.fromkeys(range(13), (0, None)))])

@@ -2,10 +2,10 @@
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.policy.heads.categorical import Categorical
-from rllib_ntk.policy.heads.gaussian import Gaussian
 from rllib_ntk.policy.heads.head import Head
+from rllib_ntk.policy.heads.product import Product
 
-HEADS: list[type[Head]] = [Categorical, Gaussian]
+HEADS: list[type[Head]] = [Categorical, Product]
 
 
 def head_for(problem: Problem) -> Head:

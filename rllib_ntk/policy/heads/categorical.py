@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from rllib_ntk.constraints.problem import Problem
-from rllib_ntk.policy.guard import ActiveSet
+from rllib_ntk.policy.active_sets import ActiveSet
+from rllib_ntk.policy.deciding import Draw, choose
 from rllib_ntk.policy.guard_gradient import guarded_log_probabilities
-from rllib_ntk.policy.heads.head import Draw, Head, OddsBound, choose, softmax
+from rllib_ntk.policy.heads.head import Head, OddsBound, categorical_divergence, categorical_odds_bound
 from rllib_ntk.spaces.actions import ActionLayout
 
 
@@ -18,42 +19,44 @@ class Categorical(Head):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
-        self.start = problem.actions.start
+        self.start, self.valid = float(problem.actions.start), problem.cells.valid
 
     @staticmethod
     def takes(actions: ActionLayout) -> bool:
-        return not actions.continuous
+        return actions.single
 
-    def cell_logits(self, outputs: Tensor) -> Tensor:
+    def cell_logits(self, outputs: Any, xp: Any = torch) -> Any:
         return outputs
 
-    def draw(
-        self, outputs: Tensor, guarded: np.ndarray | None, rng: np.random.Generator, noise: np.ndarray
-    ) -> Draw:
-        cells, logp = choose(softmax(outputs.numpy().astype(np.float64)) if guarded is None else guarded, rng)
-        return Draw(cells, cells, logp)
+    def draw(self, outputs: np.ndarray, guarded: Any, rng: np.random.Generator, noise: Any) -> Draw:
+        cells, logp = choose(guarded, rng)
+        return Draw(cells[:, 0], cells, logp)
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        return actions + self.start
+    def applied(self, actions: np.ndarray) -> np.ndarray:
+        return actions[:, None] + self.start
+
+    def preference(self, outputs: Any, guarded: Any, xp: Any) -> Any:
+        return guarded
+
+    def at_mode(self, outputs: Any, chosen: Any, xp: Any) -> Any:
+        return chosen + self.start
 
     def evaluate(
         self, outputs: Tensor, actions: Tensor, cells: Tensor, active: ActiveSet | None
     ) -> tuple[Tensor, Tensor]:
-        logp = outputs.log_softmax(1) if active is None else guarded_log_probabilities(outputs, active)
-        return logp.gather(1, cells[:, None]).view(-1), -(logp.exp() * logp).sum()
+        logits = self.cell_logits(outputs)
+        logp = (
+            logits.log_softmax(1)
+            if active is None
+            else guarded_log_probabilities(logits[:, None], self.valid, active).squeeze(1)
+        )
+        return logp.gather(1, cells).view(-1), -(logp.exp() * logp).sum()
 
     def divergence(self, before: Tensor, after: Tensor) -> Tensor:
-        return (before.softmax(1) * (before.log_softmax(1) - after.log_softmax(1))).sum(1)
+        return categorical_divergence(before, after)
 
     def imitation(self, outputs: Tensor, guarded: np.ndarray) -> Tensor:
         return outputs.new_tensor(np.log(guarded + 1e-12))
 
-    def odds_bound(self, outputs: Tensor, cells: Tensor) -> OddsBound:
-        """For any distribution w on the set, logsumexp(z_set) ≥ w · z + H(w). The w at `outputs` is tight there."""
-        mix = outputs.masked_fill(~cells, -torch.inf).softmax(1)
-        entropy = torch.special.entr(mix).sum(1)
-        rivals = torch.eye(len(cells), dtype=torch.float64)[~cells]
-        return mix[:, None] - rivals, lambda leads: entropy - (-leads).logsumexp(1)
-
-    def exported(self, outputs: Any, xp: Any) -> tuple[Any, dict[str, Any]]:
-        return outputs, {}
+    def odds_bound(self, outputs: Tensor, sides: np.ndarray) -> OddsBound:
+        return categorical_odds_bound(outputs, sides == 1, sides == 0)

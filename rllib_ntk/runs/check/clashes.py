@@ -26,7 +26,7 @@ class Clashes:
 
     def __init__(self, problem: Problem, states: np.ndarray) -> None:
         self.problem, self.conditions, self.states = problem, problem.conditions, states
-        self.guard, self.fired = Guard(problem.conditions, problem.cells.count), problem.fired(states)
+        self.guard, self.fired = Guard(problem), problem.fired(states)
         self.kept = self.guard.kept(self.fired)
 
     def notes(self, index: int) -> Iterator[Note]:

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,42 +11,46 @@ from rllib_ntk.collect.seeds import stream
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.evaluate.playing import CHUNK_NUMBERS, Played, Player
 from rllib_ntk.experiment.schema import Experiment
-from rllib_ntk.policy.guard import Guard, guarded
+from rllib_ntk.policy.deciding import Decider, Decision, Draw, choose
+from rllib_ntk.policy.guard import Guard
 
 EPISODES = 1000
 _CHUNK = 32  # steps between looks at the clock
 
 
 class RandomPolicy:
-    """Uniform over the actions. Where a Box is unbounded, it reaches 1 beyond zero and every interval's end."""
+    """Uniform over the actions. Where a Box is unbounded, it reaches 1 beyond zero and every interval's end.
+
+    It is its own head.
+    """
 
     noise_size = 0
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.head = problem, self
-        self.guard = Guard(problem.conditions, problem.cells.count)
-        self.logits, actions, cells = np.zeros(problem.cells.count), problem.actions, problem.cells
-        if actions.continuous:
-            ends = np.vstack([cells.low, cells.high, actions.low, actions.high])
-            reach = abs(ends).max(0, where=np.isfinite(ends), initial=0) + 1
-            low, high = np.maximum(actions.low, -reach), np.minimum(actions.high, reach)
-            self.low, self.high = cells.low.clip(low, high), cells.high.clip(low, high)
-            self.logits = np.log(np.where(high > low, self.high - self.low, 1)).sum(1)
+        self.head, self.guard, self.actions, self.cells = self, Guard(problem), problem.actions, problem.cells
+        actions, cells = problem.actions, problem.cells
+        ends = [np.r_[cuts, actions.low[i], actions.high[i]] for i, cuts in enumerate(cells.cuts)]
+        reach = np.array([abs(each).max(where=np.isfinite(each), initial=0) + 1 for each in ends])
+        self.ends = np.maximum(actions.low, -reach), np.minimum(actions.high, reach)
+        low, high = (end[cells.piece_part] for end in self.ends)
+        lengths = cells.piece_high.clip(low, high) - cells.piece_low.clip(low, high)
+        self.logits = np.append(np.log(np.where(lengths > 0, lengths, 1)), 0)[cells.pieces].sum(1)
+        self._decider = Decider(self.guard, self)
 
     def decide(
-        self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None, noise: np.ndarray | None
-    ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
-        fired = self.problem.fired(flat)
-        p, _, acted = guarded(
-            np.tile(self.logits, (len(flat), 1)), self.guard.active_sets(fired & bool(guard))
-        )
-        cells = rng.multinomial(1, p).argmax(1)
-        actions = rng.uniform(self.low[cells], self.high[cells]) if self.problem.actions.continuous else cells
-        return (actions, cells, np.zeros(len(flat))), fired, acted
+        self, flat: np.ndarray, rng: np.random.Generator, guard: bool | None, noise: Any, masks: Any
+    ) -> Decision:
+        return self._decider.sample(flat, flat, masks, bool(guard), rng)
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        layout = self.problem.actions
-        return actions.astype(layout.dtype) if layout.continuous else actions + layout.start
+    def cell_logits(self, rows: np.ndarray, xp: Any) -> np.ndarray:
+        return np.tile(self.logits, (len(rows), 1))
+
+    def draw(self, rows: np.ndarray, guarded: Any, rng: np.random.Generator, noise: Any) -> Draw:
+        cells, logp = choose(self._decider.distribution(rows, None)[0] if guarded is None else guarded, rng)
+        return Draw(rng.uniform(*(end.clip(*self.ends) for end in self.cells.box(cells))), cells, logp)
+
+    def applied(self, actions: np.ndarray) -> np.ndarray:
+        return self.actions.rounded(actions)
 
 
 class Trial(NamedTuple):
@@ -54,15 +58,17 @@ class Trial(NamedTuple):
 
     played: Played  # without the episode that the end of the rollout cut, unless that is the only one
     states: np.ndarray
+    broken: np.ndarray  # [states, `problem.counted`]
 
 
 def roll_out(experiment: Experiment, problem: Problem, guard: bool, steps: int, seconds: float) -> Trial:
     """Play a uniformly random policy, for at most that many steps and seconds."""
-    states: list[np.ndarray] = []
+    states, broken = list[np.ndarray](), list[np.ndarray]()
     steps = min(steps, max(1, CHUNK_NUMBERS // problem.observations.size))
 
     def watch(rollout: Rollout) -> bool:
         states.append(rollout.observations)
+        broken.append(rollout.broken)
         return monotonic() > deadline or sum(map(len, states)) >= steps
 
     # One environment: with several, the long episodes would be the ones that are cut.
@@ -71,4 +77,4 @@ def roll_out(experiment: Experiment, problem: Problem, guard: bool, steps: int, 
         played = player.play(RandomPolicy(problem), EPISODES, seed, guard, watch=watch)
     if played.cut < len(played.episodes):
         played = Played(played.episodes[: len(played.episodes) - played.cut], info_seen=played.info_seen)
-    return Trial(played, np.concatenate(states))
+    return Trial(played, np.concatenate(states), np.concatenate(broken))

@@ -51,7 +51,7 @@ class Tape:
         """While `go`, and at most `limit` times: `go, *state = body(*state)`."""
         outer, self.nodes = self.nodes, []
         inputs = [self.new(TensorProto.INT64), self.new(boolean), *(self.new(part.dtype) for part in state)]
-        outputs = body(*inputs[2:])
+        outputs = [apply("Identity", each) for each in body(*inputs[2:])]
         graph = helper.make_graph(self.nodes, "sweep", _declared(inputs, 2), _declared(outputs, 1))
         self.nodes, results = outer, [self.new(part.dtype) for part in state]
         arguments = [self.value(np.int64(limit)), go, *state]
@@ -59,16 +59,18 @@ class Tape:
         self.nodes.append(helper.make_node("Loop", reads, writes, body=graph))
         return results
 
-    def graph(self, argument: Any, results: dict[str, tuple["Value", list[Any]]]) -> GraphProto:
-        """The whole graph, with float32 `results` of the given names and shapes."""
+    def graph(self, arguments: list[Any], results: dict[str, tuple["Value", int, list[Any]]]) -> GraphProto:
+        """The whole graph, with `results` of the given names, types and shapes."""
         casts = [
-            helper.make_node("Cast", [value.name], [name], to=float32) for name, (value, _) in results.items()
+            helper.make_node("Cast", [value.name], [name], to=kind)
+            for name, (value, kind, _) in results.items()
         ]
         outputs = [
-            helper.make_tensor_value_info(name, float32, shape) for name, (_, shape) in results.items()
+            helper.make_tensor_value_info(name, kind, shape) for name, (_, kind, shape) in results.items()
         ]
-        constants = list(self.constants.values())
-        return helper.make_graph([*self.nodes, *casts], "policy", [argument], outputs, constants)
+        return helper.make_graph(
+            [*self.nodes, *casts], "policy", arguments, outputs, list(self.constants.values())
+        )
 
 
 def _declared(values: Sequence["Value"], scalars: int) -> list[Any]:
@@ -89,6 +91,13 @@ def apply(op: str, *arguments: Any, dtype: int | None = None, **attributes: Any)
 
 def _function(op: str, dtype: int | None = None) -> Callable[..., "Value"]:
     return lambda *arguments: apply(op, *arguments, dtype=dtype)
+
+
+def _folding(function: Callable[..., "Value"], on_arrays: Any) -> Callable[..., "Value"]:
+    """Where all arguments are constants, there is nothing to write down."""
+    return lambda *arguments: (function if any(isinstance(each, Value) for each in arguments) else on_arrays)(
+        *arguments
+    )
 
 
 def _arithmetic(op: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
@@ -116,6 +125,7 @@ class Value:
     __matmul__, __rmatmul__ = _arithmetic("MatMul")
     __pow__, __neg__, __abs__ = _function("Pow"), _function("Neg"), _function("Abs")
     __and__, __or__, __invert__ = _function("And"), _function("Or"), _function("Not")
+    __rand__, __ror__ = __and__, __or__
     __lt__, __le__ = _function("Less", boolean), _function("LessOrEqual", boolean)
     __gt__, __ge__ = _function("Greater", boolean), _function("GreaterOrEqual", boolean)
 
@@ -131,14 +141,18 @@ class Value:
         return where((rest != 0) & ((rest < 0) != (other < 0)), rest + other, rest)
 
     def __getitem__(self, index: tuple[Any, ...]) -> "Value":
-        """Each entry is `:`, None, a position or a list of positions."""
+        """Each entry is a slice, None, a position or an array of positions. Or the index is `[..., None]`."""
+        if index[0] is Ellipsis:
+            return apply("Unsqueeze", self, np.array([-1]))
         result, axis = self, 0
         for entry in index:
             if entry is None:
                 result = apply("Unsqueeze", result, np.array([axis]))
             elif not isinstance(entry, slice):
                 result = apply("Gather", result, np.array(entry, np.int64), axis=axis)
-            axis += not isinstance(entry, int)
+            elif entry.stop is not None:
+                result = apply("Slice", result, *np.array([[entry.start or 0], [entry.stop], [axis]]))
+            axis += not isinstance(entry, int | np.integer)
         return result
 
     def to(self, dtype: int) -> "Value":
@@ -154,6 +168,9 @@ class Value:
     def any(self, axis: int) -> "Value":
         return self.to(float64).sum(axis) > 0
 
+    def all(self, axis: int) -> "Value":
+        return ~(~self).any(axis)
+
     @property
     def mT(self) -> "Value":
         """A stack of matrices, each transposed."""
@@ -166,6 +183,7 @@ class Value:
 sign, floor, sqrt, exp, log, sin, cos, tanh, atan, minimum, maximum = map(
     _function, ("Sign", "Floor", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh", "Atan", "Min", "Max")
 )
+minimum, maximum = _folding(minimum, np.minimum), _folding(maximum, np.maximum)
 clip, round = Value.clip, _function("Round")
 
 
@@ -174,9 +192,26 @@ def take(table: np.ndarray, positions: Value) -> Value:
     return apply("Gather", table, positions.to(TensorProto.INT64))
 
 
-def where(condition: Value, yes: Any, no: Any) -> Value:
+def take_along_axis(x: Value, positions: Value, axis: int) -> Value:
+    """As `numpy.take_along_axis`."""
+    return apply("GatherElements", x, positions.to(TensorProto.INT64), axis=axis)
+
+
+def argmax(x: Value, axis: int) -> Value:
+    """As `numpy.argmax`, in float64."""
+    return apply("ArgMax", x.to(float64), dtype=TensorProto.INT64, axis=axis, keepdims=0).to(float64)
+
+
+def uniform_like(x: Value) -> Value:
+    """Fresh random numbers between 0 and 1, and never at either end."""
+    return apply("RandomUniformLike", x.to(float64)).clip(1e-16, 1 - 1e-16)
+
+
+def where(condition: Any, yes: Any, no: Any) -> Value:
     """As `numpy.where`."""
-    yes, no = condition.tape.value(yes), condition.tape.value(no)
+    if not (tape := next((each.tape for each in (condition, yes, no) if isinstance(each, Value)), None)):
+        return np.where(condition, yes, no)  # type: ignore[return-value]
+    condition, yes, no = map(tape.value, (condition, yes, no))
     if yes.dtype == boolean:  # ONNX Runtime cannot choose between truths
         return (condition & yes) | (~condition & no)
     return apply("Where", condition, yes, no, dtype=yes.dtype)
@@ -201,6 +236,11 @@ def zeros_like(x: Value) -> Value:
 def column_stack(columns: Sequence[Value]) -> Value:
     """As `numpy.column_stack`."""
     return apply("Concat", *(column[:, None] for column in columns), axis=1)
+
+
+def hstack(blocks: Sequence[Value]) -> Value:
+    """As `numpy.hstack`."""
+    return apply("Concat", *blocks, axis=1)
 
 
 def expm1(x: Value) -> Value:

@@ -10,8 +10,8 @@ from itertools import combinations, product
 
 import numpy as np
 
+from rllib_ntk.constraints.bounds import Bound
 from rllib_ntk.constraints.priority import feasible_point, least_conflict, lower_bounds
-from rllib_ntk.constraints.problem import Condition
 from rllib_ntk.errors import InputError
 
 MAX_SETS = 4096
@@ -22,7 +22,7 @@ Members = tuple[bool, ...]
 logger = logging.getLogger("rllib_ntk")
 
 
-def compatible_sets(conditions: Sequence[Condition]) -> tuple[np.ndarray, np.ndarray]:
+def compatible_sets(conditions: Sequence[Bound]) -> tuple[np.ndarray, np.ndarray]:
     """Sets [m, conditions], smallest first, and for each a distribution [m, cells] that obeys all of it."""
     demands = [(condition.cells.tobytes(), condition.target, condition.equal) for condition in conditions]
     firsts, demand_of = np.unique([demands.index(demand) for demand in demands], return_inverse=True)
@@ -31,7 +31,7 @@ def compatible_sets(conditions: Sequence[Condition]) -> tuple[np.ndarray, np.nda
     return np.array(table), np.array([feasible_point(_chosen(conditions, members)) for members in table])
 
 
-def _with_subsets(conditions: Sequence[Condition], largest: set[Members]) -> set[Members]:
+def _with_subsets(conditions: Sequence[Bound], largest: set[Members]) -> set[Members]:
     """Conditions that share no cell have many witnesses, and where the sweeps do not converge the choice shows.
 
     So each such subset is listed, to get the same feasible as in the guard, as far as there is room.
@@ -57,14 +57,14 @@ def _smallest_first(members: Members) -> tuple[int, Members]:
     return sum(members), members
 
 
-def _chosen(conditions: Sequence[Condition], members: Members | np.ndarray) -> list[Condition]:
+def _chosen(conditions: Sequence[Bound], members: Members | np.ndarray) -> list[Bound]:
     return [conditions[i] for i in np.flatnonzero(members).tolist()]
 
 
 class _Search:
     """Start from the set of all conditions, and split every set that holds a conflict until none does."""
 
-    def __init__(self, conditions: Sequence[Condition]) -> None:
+    def __init__(self, conditions: Sequence[Bound]) -> None:
         self.conditions, self.sets = conditions, np.ones((1, len(conditions)), bool)
         self._holds: dict[bytes, bool] = {}
 

@@ -11,6 +11,7 @@ import jinja2
 
 from rllib_ntk import __version__
 from rllib_ntk.errors import InputError
+from rllib_ntk.evaluate.phrases import change_in_words
 from rllib_ntk.policy.storage import POLICY_FILE, load_policy
 from rllib_ntk.runs.report.charts import COLOURS, styled
 from rllib_ntk.runs.report.curves import budget_charts, learning_charts
@@ -74,6 +75,7 @@ def _render(records: list[Record], allow_code: bool, **heading: Any) -> str:
         lstrip_blocks=True,
     )
     templates.filters["figure"] = _figure
+    templates.filters["in_words"] = change_in_words
     with styled():
         return templates.get_template("page.html.j2").render(
             heading,

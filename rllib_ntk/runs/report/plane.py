@@ -97,9 +97,9 @@ def _sensitivity(policy: Policy, low: np.ndarray, high: np.ndarray, features: np
 
 
 def response(policy: Policy, states: np.ndarray) -> np.ndarray:
-    """Of the network alone: the actions' probabilities, or a Box's means."""
-    if policy.problem.actions.continuous:
-        return policy.mean_and_std(states)[0]
+    """Of the network alone: a Discrete's probabilities, or else the likeliest value of each part."""
+    if not policy.problem.actions.single:
+        return policy.mode(states, guard=False).applied
     return policy.cell_probabilities(states, guard=False)
 
 

@@ -10,9 +10,12 @@ from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.limits import limit_of
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.reading import read_yaml
+from rllib_ntk.storage.evidence import stored_results
 from rllib_ntk.storage.folder import EXPERIMENT, SUMMARY, RunFolder
 from rllib_ntk.storage.sweeps import SWEEP, SWEEP_FORMAT
 from rllib_ntk.storage.tables import EPISODES, UPDATES, read_table
+
+_JUDGED = "met", "verdicts", "conclusion", "judged", "change"
 
 
 def runs_in(path: Path) -> tuple[list[Path], dict[str, str]]:
@@ -45,6 +48,10 @@ class Record:
         self.summary, self.experiment = self.folder.summary(), self.folder.experiment()
         self.config = read_yaml(self.folder.require(EXPERIMENT))
         self.config_text = self.folder.require(EXPERIMENT).read_text(encoding="utf-8")
+        self.sha256, self.results = self.folder.policy_sha256(), stored_results(self.folder)
+        self.replaced = self.summary["finished"] and not self.folder.verdicts_are_current()
+        if self.replaced:  # those verdicts are another policy's
+            self.summary = {key: value for key, value in self.summary.items() if key not in _JUDGED}
         latest = self.folder.summary(latest=True)
         self.episodes = read_table(self.folder.require(EPISODES), latest["episodes"])
         self.updates = read_table(self.folder.require(UPDATES), latest["updates"] + 1)

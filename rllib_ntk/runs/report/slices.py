@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, to_rgba_array
 
-from rllib_ntk.policy.heads import Gaussian
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.runs.report.charts import COLOURS, INK, Chart, new_axes
 from rllib_ntk.runs.report.plane import Plane, choose_plane, response
@@ -33,8 +32,10 @@ def policy_slice(policy: Policy, statistics: dict[str, Any]) -> Slice:
     drawing = _Drawing(policy, plane)
     if len(plane.features) == 1:
         charts = [drawing.profile()]
-    elif isinstance(policy.head, Gaussian):
-        charts = [drawing.mean(i, centre) for i, centre in enumerate(policy.head.centre[:MAX_PANELS])]
+    elif not policy.problem.actions.single:
+        charts = [
+            drawing.mean(i, centre) for i, centre in enumerate(policy.problem.actions.centre[:MAX_PANELS])
+        ]
     else:
         charts = [drawing.likeliest(), *map(drawing.probability, drawing.action_sets())]
     return Slice(_caption(policy, plane), charts)
@@ -96,12 +97,16 @@ class _Drawing:
         axes, actions = self._axes(), self.problem.actions
         self._heat(
             axes,
-            self.values[:, dimension].clip(actions.low[dimension], actions.high[dimension]),
+            self.values[:, dimension],
             cmap="coolwarm",
             norm=CenteredNorm(centre),
         )
         self._mark(axes)
-        return Chart(f"Mean of {actions.label(dimension)}", "Clipped to the action space.", axes)
+        return Chart(
+            f"{'Likeliest value' if actions.whole[dimension] else 'Mean'} of {actions.label(dimension)}",
+            "Within the action space.",
+            axes,
+        )
 
     def profile(self) -> Chart:
         """One feature: a line for each action, points as ticks, and rules and regions as shaded stretches."""
@@ -116,7 +121,7 @@ class _Drawing:
             self._name(axes, i, np.median(ticks[where]), 0.95 - 0.07 * row, transform=frame)
         at = self.problem.points.states[:MAX_POINTS, 0]
         axes.scatter(at, np.zeros_like(at), 22, INK, transform=frame, clip_on=False)
-        title = "Mean action" if actions.continuous else "Action probabilities"
+        title = "Action probabilities" if actions.single else "Likeliest action"
         legend = [(actions.label(i), colour) for i, colour in zip(shown, COLOURS, strict=False)]
         return Chart(title, "Along the observation's only feature.", axes, legend)
 

@@ -1,0 +1,2 @@
+env: LunarLanderContinuous-v3
+stop: {env_steps: 300_000}
