@@ -122,7 +122,7 @@ class Collector(ABC):
 
     def with_memory(self, copies: Any, observations: np.ndarray) -> np.ndarray:
         """The features of some `copies`: their flat observations, then what the constraints remember."""
-        return np.hstack([observations, self.memory[copies]]) if self.memory.size else observations
+        return np.concatenate([observations, self.memory[copies]], 1) if self.memory.size else observations
 
     def decide(
         self,

@@ -41,7 +41,7 @@ class SingleCollector(Collector):
         if episodes is None:
             assert steps, "ask for steps or episodes"
             while trace.size < steps:
-                self._tick(range(min(self.count, steps - trace.size)), trace, None, correlation)
+                self._tick(np.arange(min(self.count, steps - trace.size)), trace, None, correlation)
             return self.assemble(trace)
         waited = dict.fromkeys(self.running(), 0)
         started = len(waited)
@@ -101,15 +101,16 @@ class SingleCollector(Collector):
 
     def _tick(self, copies: Any, trace: Trace, guard: bool | None, correlation: float) -> None:
         """One step of each of `copies`."""
-        subs, scalars, readings = [self.subs[copy] for copy in copies], [], []
-        for copy, sub in zip(copies, subs, strict=True):
+        numbers = np.asarray(copies).tolist()
+        subs, scalars, readings = [self.subs[copy] for copy in numbers], [], []
+        for copy, sub in zip(numbers, subs, strict=True):
             if not sub.running:
                 self._start(sub)
             if not sub.timestep:
                 self.memory[copy] = self.problem.observations.first_memory
         applied = self.decide(copies, *self._seen(subs), trace, guard, correlation)
         episode = self.finished + 1
-        for copy, sub, action in zip(copies, subs, self.problem.actions.for_env(applied), strict=True):
+        for copy, sub, action in zip(numbers, subs, self.problem.actions.for_env(applied), strict=True):
             reward, terminated, truncated, info = sub.step(action, episode)
             scalars.append((copy, sub.timestep - 1, reward, terminated, truncated))
             if self.problem.limits:

@@ -1,5 +1,6 @@
 """What `previous`, `steps_since` and `so_far` remember of an episode."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,7 @@ class Monitors:
         self.watched = [node.value[1] for node in self.nodes]
         kinds = np.array([node.value[0] for node in self.nodes], str)
         self.counts, self.sums = kinds == "steps_since", kinds == "so_far"
+        self._has, self._carried = Counter(kinds.tolist()), 1.0 * self.sums
         self.first = np.array([self._never(node, roots) for node in self.nodes]) * self.counts
         self.program = Program(parser.graph, self.watched)
 
@@ -97,5 +99,10 @@ class Monitors:
     def after(self, held: Any, flat: Any, inputs: Inputs, xp: Any = np) -> Any:
         """[n, monitors] for the next step, from what they `held` on this one, and the state and `inputs` of it."""
         seen = stacked(self.program.given(flat, xp)(inputs), flat, xp)
-        counted = xp.where(seen > 0, 1.0, xp.minimum(held + 1, self.first))
-        return xp.where(self.counts, counted, seen + held * (1.0 * self.sums)).clip(-LARGE, LARGE)
+        if self._has["steps_since"]:
+            seen = xp.where(self.counts, xp.where(seen > 0, 1.0, xp.minimum(held + 1, self.first)), seen)
+        return (
+            xp.minimum(xp.maximum(seen + held * self._carried, -LARGE), LARGE)
+            if self._has["so_far"]
+            else seen
+        )

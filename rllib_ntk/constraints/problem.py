@@ -184,7 +184,7 @@ class Problem:
 
     def remembered(self, flat: Any, actions: Any, xp: Any = np) -> Any:
         """[n, monitors]: the memory for the next step, after `actions` [n, parts] were taken at `flat`."""
-        held = flat[:, list(range(self.observations.raw.size, self.observations.size))]
+        held = flat[:, self.observations.raw.size : self.observations.size]
         return self.monitors.after(held, flat, lambda node: actions[:, node.value], xp)
 
     def fired(self, flat: np.ndarray) -> np.ndarray:

@@ -5,12 +5,14 @@ coordinate ascent on the concave dual. `sweep` and `blend` use only operations t
 share, so that an exported policy runs the same code.
 """
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 MAX_SWEEPS = 100
 TOLERANCE = 1e-8
+FEW_NUMBERS = 64  # of rows × cells, up to which plain Python is quicker than NumPy
 _TINY = 1e-300
 
 
@@ -44,6 +46,11 @@ def kl_project(
     (rows,) = ((sets @ q[:, :, None])[:, :, 0] < targets).any(1).nonzero()
     if not len(rows):
         return p, tight
+    if len(rows) * q.shape[1] <= FEW_NUMBERS:
+        left = [row for row in rows.tolist() if not _on_floats(p[row], tight[row], sets[row], targets[row])]
+        if not left:
+            return p, tight
+        rows = np.array(left)
     width = targets[rows].any(0).nonzero()[0][-1] + 1  # the rest is padding
     moved, sets, targets = q[rows], sets[rows, :width], targets[rows, :width]
     raised = np.ones(targets.shape)
@@ -60,6 +67,27 @@ def kl_project(
             rows, moved, raised, sets, targets = (part[left] for part in (rows, moved, raised, sets, targets))
     p[rows] = blend(moved, feasible[rows], sets, targets)
     return p, tight
+
+
+def _on_floats(p: np.ndarray, tight: np.ndarray, sets: np.ndarray, targets: np.ndarray) -> bool:
+    """The same sweeps for one row, which skip each bound that is slack. If they converge, it fills `p` and `tight`."""
+    masses, total, raised = p.tolist(), 1.0, [1.0] * len(targets)
+    bounds = list(enumerate(zip(sets.tolist(), targets.tolist(), strict=True)))
+    for _ in range(MAX_SWEEPS):
+        settled = True
+        for i, (members, target) in bounds:
+            inside = sum(compress(masses, members))
+            gap = target - inside / total
+            if gap > TOLERANCE or (gap < -TOLERANCE and raised[i] > 1 + TOLERANCE):
+                factor = max(target * (total - inside) / ((1 - target) * inside + _TINY), 1 / raised[i])
+                masses = [mass * factor if member else mass for mass, member in zip(masses, members)]  # noqa: B905
+                total, raised[i], settled = sum(masses), raised[i] * factor, False
+                if not 1e-100 < total < 1e100:
+                    return False
+        if settled:
+            p[:], tight[:] = [mass / total for mass in masses], [each > 1 + TOLERANCE for each in raised]
+            return True
+    return False
 
 
 def pull_back(gradient: np.ndarray, p: np.ndarray, tight_sets: np.ndarray) -> np.ndarray:

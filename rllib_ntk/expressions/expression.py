@@ -49,10 +49,13 @@ class Program:
 
     def _read(self, flat: np.ndarray) -> np.ndarray:
         columns = np.asarray(flat).T.take(self.columns, axis=0).astype(np.float64, copy=False)
+        if not len(columns):
+            return columns
         columns = np.minimum(np.maximum(columns, -LARGE), LARGE)
         if self._narrow.all():
             return as_printed(columns)
-        columns[self._narrow] = as_printed(columns[self._narrow])
+        if self._narrow.any():
+            columns[self._narrow] = as_printed(columns[self._narrow])
         return columns
 
     def on_arrays(self, flat: np.ndarray, dtype: Any, step_values: Sequence[np.ndarray] = ()) -> np.ndarray:

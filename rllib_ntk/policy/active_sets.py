@@ -52,6 +52,8 @@ class ActiveSets:
 
     def __call__(self, fired: np.ndarray, legal: np.ndarray | None = None) -> ActiveSet:
         """For `fired` [n, conditions], among the cells that are `legal` [n, cells]."""
+        if len(fired) == len(self.soft) == len(self.cells.factors) == 1:
+            return self._look_up(0, fired, legal)[0][0]
         cells, kept = self.cells, fired.copy()
         allowed = (
             cells.valid[None].repeat(len(fired), 0) if legal is None else cells.padded(legal) & cells.valid
@@ -59,8 +61,6 @@ class ActiveSets:
         if len(self._masks):
             allowed = self._masked(allowed, kept)
         found = {factor: self._look_up(factor, fired, legal) for factor in self.soft if len(fired)}
-        if len(allowed) == len(cells.factors) == len(found) == 1:
-            return found[0][0][0]
         count = max((case.targets.size for cases, _ in found.values() for case in cases), default=0)
         shape = *allowed.shape[:2], count
         sets, targets = np.zeros((*shape, cells.width)), np.zeros(shape)
@@ -86,7 +86,8 @@ class ActiveSets:
     def _masked(self, allowed: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """What the masks leave. Those that would leave nothing are struck from `kept`."""
         left = allowed & (kept[:, self._masks] @ self._banned == 0).reshape(allowed.shape)
-        if len(rows := np.flatnonzero(~left.any(2).all(1))):
+        if not (any_left := left.any(2)).all():
+            rows = np.flatnonzero(~any_left.all(1))
             open_ = allowed[rows]
             for k, banned in zip(self._masks, self._banned.reshape(-1, *allowed.shape[1:]) > 0, strict=True):
                 open_ = narrowed(open_, ~(banned & kept[rows, k, None, None]))

@@ -166,6 +166,8 @@ def guarded(logits: np.ndarray, valid: np.ndarray, active: ActiveSet | None) -> 
 
 def favoured(allowed: Any, sets: Any, targets: Any, count: int, xp: Any = np) -> Any:
     """The `allowed` cells [n, cells] that lie in each of the `count` sets whose bound is over one half."""
+    if xp is np and (common := allowed & (sets + (targets <= 0.5)[:, :, None]).all(1)).any(1).all():
+        return common
     for i in range(count):
         allowed = narrowed(allowed, (sets[:, i] > 0) | (targets[:, i] <= 0.5)[:, None], xp)
     return allowed

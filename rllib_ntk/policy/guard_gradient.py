@@ -18,7 +18,7 @@ def guarded_log_probabilities(logits: Tensor, valid: np.ndarray, active: ActiveS
     """log of `guarded`, differentiable in the logits: the guard is part of the policy that the loss sees."""
     allowed = valid if active is None else active.allowed
     if not allowed.all():
-        logits = logits.masked_fill(torch.as_tensor(~allowed, device=logits.device), _ABSENT)
+        logits = logits.add(torch.as_tensor((~allowed).view(np.uint8), device=logits.device), alpha=_ABSENT)
     if active is None or not active.targets.any():
         return logits.log_softmax(2)
     flat, (sets, targets, feasible) = logits.flatten(0, 1), active.by_factor()

@@ -32,6 +32,7 @@ class ActionLayout:
             ~np.isin(self.types, list("efdg")),
             root.per_entry(lambda part: part.kind == "box"),
         )
+        self._narrow = [(kind, self.types == kind) for kind in "ef" if kind in self.types]
         counts = np.where(self.whole, self.high - self.low + 1, 0)
         if counts.sum() > MAX_VALUES:
             raise InputError(
@@ -64,8 +65,8 @@ class ActionLayout:
         actions = xp.minimum(xp.maximum(actions, self.low), self.high)
         if xp is not np:
             return xp.where(self.types == "f", actions.to(xp.float32).to(xp.float64), actions)
-        for kind in {"e", "f"}.intersection(self.types.tolist()):
-            actions = np.where(self.types == kind, actions.astype(kind), actions)
+        for kind, own in self._narrow:
+            actions = np.where(own, actions.astype(kind), actions)
         return actions
 
     def for_env(self, actions: np.ndarray) -> Sequence[Any]:

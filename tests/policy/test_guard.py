@@ -199,3 +199,13 @@ def test_legal_cells_act_as_a_mask_that_outranks_everything(seed, only_masks):
         won = winners(demands)
         assert np.flatnonzero(found.kept[row][fired[row]]).tolist() == [i - 1 for i in won[1:]]
         assert_met(p[None], [demands[i] for i in won])
+
+
+@quick(60)
+@given(seeds, st.sampled_from([0.1, 3, 30]))
+def test_one_row_in_plain_python_is_what_numpy_gives_for_many(seed, spread):
+    rng = np.random.default_rng(seed)
+    bounds, logits = roomy_bounds(rng), spread * rng.normal(size=(1, CELLS))
+    np.testing.assert_allclose(
+        guard(logits, bounds)[0][0], guard(logits.repeat(20, 0), bounds)[0][0], atol=1e-6
+    )

@@ -45,12 +45,11 @@ class Categorical(Head):
         self, outputs: Tensor, actions: Tensor, cells: Tensor, active: ActiveSet | None
     ) -> tuple[Tensor, Tensor]:
         logits = self.cell_logits(outputs)
-        logp = (
-            logits.log_softmax(1)
-            if active is None
-            else guarded_log_probabilities(logits[:, None], self.valid, active).squeeze(1)
-        )
-        return logp.gather(1, cells).view(-1), -(logp.exp() * logp).sum()
+        if active is None:
+            p = (logp := logits.log_softmax(1)).exp()
+        else:  # exp() is slow far below 0
+            p = (logp := guarded_log_probabilities(logits[:, None], self.valid, active).squeeze(1)).softmax(1)
+        return logp.gather(1, cells).view(-1), -(p * logp).sum()
 
     def divergence(self, before: Tensor, after: Tensor) -> Tensor:
         return categorical_divergence(before, after)
