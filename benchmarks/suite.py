@@ -14,8 +14,11 @@ import numpy as np
 from benchmarks.harness import OUT, ROOT, SEEDS, each, evaluated, main, publish, read, spread, trained
 from benchmarks.tasks.small_tasks import EpisodicMDP
 from rllib_ntk import load_policy
+from rllib_ntk.experiment.loading import load_experiment
 
 FILES, EXAMPLES = ROOT / "benchmarks" / "tasks", ROOT / "examples"
+
+MDP_STEPS = 500_000
 
 
 class Task(NamedTuple):
@@ -67,7 +70,10 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "a falling learning rate": {"agents.policy_gradient.SLOWEST": 1},
     "a growing batch": {"agents.ppo.GROWTH": 0},
 }
-SHORTER = dict.fromkeys(("hopper", "walker", "half-cheetah"), 300_000)  # steps, in the ablations
+LEAST_STEPS, JUDGED = (
+    50_000,
+    {"algorithm.judge_episodes": 100},
+)  # in the ablations, which take a third of the steps
 
 
 def outcome(
@@ -92,7 +98,7 @@ def outcome(
             "env_config": {"seed": seed, **changes},
         }
         OUT.mkdir(exist_ok=True)
-        source.write_text(json.dumps(experiment | {"budgets": budgets, "stop": {"env_steps": 500_000}}))
+        source.write_text(json.dumps(experiment | {"budgets": budgets, "stop": {"env_steps": MDP_STEPS}}))
         changes = {}
     with ExitStack() as stack:
         for target, value in patches.items():
@@ -136,26 +142,23 @@ def defaults() -> None:
 
 def ablated(name: str, number: int) -> dict[str, Any]:
     """With the mechanism of that `number` taken out. After the last one, with none."""
-    patches = [*ABLATIONS.values(), {}][number]
-    if not patches and name not in SHORTER:
-        return outcome(name, SEEDS[0])
-    shorter = {"stop.env_steps": SHORTER[name]} if name in SHORTER else {}
-    return outcome(name, SEEDS[0], f"ablation-{number}", shorter, patches)
+    file = TASKS[name].file
+    steps = load_experiment(file).stop.env_steps if file else MDP_STEPS
+    shorter = {"stop.env_steps": max(steps // 3, min(steps, LEAST_STEPS))} | (JUDGED if file else {})
+    return outcome(name, SEEDS[0], f"ablation-{number}", shorter, [*ABLATIONS.values(), {}][number])
 
 
 def ablations() -> None:
     columns = {"Defaults": len(ABLATIONS)} | {f"Without {what}": i for i, what in enumerate(ABLATIONS)}
-    runs = iter(each(ablated, *zip(*product(TUNED_ON, columns.values()), strict=True)))
+    tasks = {name: task for name, task in TUNED_ON.items() if name != "bandit"}  # it is there with an offset
+    runs = iter(each(ablated, *zip(*product(tasks, columns.values()), strict=True)))
 
     def cell(run: dict[str, Any], task: Task) -> str:
         return spread([run["return"]], task.digits) + " ✗" * (not run["inside"])
 
     publish(
         "ablations",
-        [
-            {"": name} | {title: cell(next(runs), task) for title in columns}
-            for name, task in TUNED_ON.items()
-        ],
+        [{"": name} | {title: cell(next(runs), task) for title in columns} for name, task in tasks.items()],
     )
 
 

@@ -19,6 +19,7 @@ _HOMES = {
     "load_policy": "policy.storage",
     "ConstrainedPG": "rllib.algorithm",
     "ConstrainedPGConfig": "rllib.config",
+    "constrain": "rllib.adapter",
     "start_ray": "cluster.startup",
 }
 __all__ = list(_HOMES)

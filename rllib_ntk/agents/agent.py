@@ -15,6 +15,7 @@ from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.core.optimiser import Optimiser
 from rllib_ntk.core.weights import trainable
 from rllib_ntk.enforce.enforcer import Enforcer
+from rllib_ntk.experiment.settings import value_at
 from rllib_ntk.policy.encoder import Layer
 
 FIRST_CORRELATION, CORRELATED_STEPS = 0.8, 30_000
@@ -36,7 +37,8 @@ class Agent(ABC):
         self.enforcer, self.lagrangian, self.rng = enforcer, lagrangian, rng
         self.policy, self.settings, self.group = enforcer.policy, lagrangian.settings, enforcer.group
         weights = [*trainable(self.policy.network.mlp), *trainable(self.policy.head)]
-        self.optimiser = Optimiser(weights, str(self.settings.optimizer), float(self.settings.lr or 0))
+        self.optimiser = Optimiser(weights, str(self.settings.optimizer), value_at(self.settings.lr, 0))
+        self.optimiser.max_norm = self.settings.grad_clip or self.optimiser.max_norm
 
     @classmethod
     @abstractmethod

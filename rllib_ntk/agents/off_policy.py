@@ -71,7 +71,7 @@ class OffPolicy(Agent):
             self.critics = ActionValues(*widths, self.actions.options, 1 + len(problem.limits))
         weights = trainable(self.critics.to(encoder.mean.device))
         self.critic_optimiser = Optimiser(weights, "adam", self.settings.critic_lr or 0, clips=False)
-        self.optimiser.clips = False
+        self.optimiser.max_norm = self.settings.grad_clip
         self.replay, self.centring = Replay(self.settings.replay_steps), Centring(problem)
 
     @classmethod
@@ -209,7 +209,7 @@ class OffPolicy(Agent):
         count, loss = self.actions.ordered, outputs.new_zeros(())
         if count:
             means = outputs[:, :count]
-            tried = (means.detach().float() + noise).clamp(-1, 1).requires_grad_()
+            tried = (means.detach() + noise).float().clamp(-1, 1).requires_grad_()
             values = self.critics.forward(torch.cat([inputs.float(), tried], 1))
             (slope,) = torch.autograd.grad(values.mean((0, 2)).sum(0) @ weights, tried)
             loss = (means.abs() - 1).relu().square().sum() - (slope * means).sum()

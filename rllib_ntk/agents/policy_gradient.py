@@ -14,6 +14,7 @@ from rllib_ntk.agents.value_function import ValueFunction
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.core.losses import approximate_kl
 from rllib_ntk.enforce.enforcer import Enforcer
+from rllib_ntk.experiment.settings import value_at
 from rllib_ntk.policy.encoder import Layer
 
 SLOWEST, POWER, FULL_FROM = 0.1, 0.75, 0.5  # of the learning-rate schedule
@@ -74,6 +75,7 @@ class PolicyGradient(Agent):
         old_logp, weights = tensor(rollout.logp).to(inputs.dtype), tensor(advantages).to(inputs.dtype)
         steps = inputs, tensor(rollout.actions), tensor(rollout.cells), old_logp, weights
         active = policy.guard.at(rollout.observations, rollout.fired, rollout.masks, policy.guarded)
+        bonus = value_at(self.settings.entropy, self.lagrangian.env_steps)
         for passes_left in reversed(range(self.settings.epochs or 1)):
             order = self.rng.permutation(count) if self.bootstraps and size < count else np.arange(count)
             rows, totals = tensor(order), old_logp.new_zeros(len(METRICS))
@@ -88,7 +90,7 @@ class PolicyGradient(Agent):
                     outputs, actions, cells, active and active.rows(order[mine])
                 )
                 surrogate = self.surrogate(logp, old_logp, weights).sum()
-                loss = surrogate.sub(entropy, alpha=self.settings.entropy or 0)
+                loss = surrogate.sub(entropy, alpha=bonus)
                 for term in policy.head.regulariser(outputs), self.enforcer.penalty(rows[mine]):
                     loss = loss + term if torch.is_tensor(term) else loss
                 self.descend(loss, rows[start:end], end - start, self.pace)

@@ -19,6 +19,7 @@ class RunnerPool:
 
     def __init__(self, config: Any) -> None:
         self.group, self.actors = internals.start_runners(config)
+        self.restarts, self.on_restart = 0, lambda index: None
         self.local = self.group.local_env_runner
         self.indices: list[int] = list(self.actors) or [0]  # of those that sample
 
@@ -39,6 +40,9 @@ class RunnerPool:
                 pending[remote.submit(self.actors[index], method, stored, **own[index])] = index
         return {index: answers[index] for index in own}
 
+    def call_all(self, method: str) -> dict[int, Any]:
+        return self.call(method, {index: {} for index in self.indices})
+
     def _revive(self, index: int, deaths: int, error: Exception) -> None:
         if deaths > remote.MAX_RESTARTS:
             raise EnvironmentFault(
@@ -47,6 +51,8 @@ class RunnerPool:
             ) from error
         remote.await_restart(self.actors[index], f"runner {index}")
         logger.warning("Runner %d died, and has been restarted.", index)
+        self.restarts += 1
+        self.on_restart(index)
 
     def close(self) -> None:
         actors, self.actors = list(self.actors.values()), {}

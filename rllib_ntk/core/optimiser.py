@@ -22,7 +22,7 @@ class Optimiser:
     """Steps `weights`, which become views of a single vector. The other hyperparameters are torch's defaults."""
 
     def __init__(self, weights: Sequence[nn.Parameter], kind: str, lr: float, clips: bool = True) -> None:
-        self.kind, self.lr, self.clips = kind, lr, clips and kind != "sgd"
+        self.kind, self.lr, self.max_norm = kind, lr, MAX_GRADIENT_NORM if clips and kind != "sgd" else None
         self.weights = list(weights)
         self.flat, views = flat_zeros(weights)
         for weight, view in zip(weights, views, strict=True):
@@ -39,8 +39,8 @@ class Optimiser:
     def step(self, gradient: Tensor, share: float = 1.0) -> None:
         """Down `gradient`, which this may overwrite, at a `share` of the learning rate."""
         lr = share * self.lr
-        if self.clips:
-            gradient /= (torch.linalg.vector_norm(gradient) / MAX_GRADIENT_NORM).clamp_(min=1)
+        if self.max_norm:
+            gradient /= (torch.linalg.vector_norm(gradient) / self.max_norm).clamp_(min=1)
         if self.kind == "sgd":
             self.flat.sub_(gradient, alpha=lr)
             return

@@ -9,7 +9,7 @@ from rllib_ntk.core.rows import Rows
 from rllib_ntk.core.weights import trainable
 from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.enforce.teaching import point_rows
-from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.experiment.settings import Settings, value_at
 from rllib_ntk.policy.policy import Policy
 
 WORST_ROWS = 256  # of a minibatch's flagged states
@@ -37,7 +37,10 @@ class FictitiousReturns(Enforcer):
                 [constrained, self.teacher.worst(states[flagged], kept[flagged], WORST_ROWS)]
             )
         if len(constrained):
-            own, lr = gradient[: self._size], float(self.settings.lr or 0)  # the head's own weights come last
+            own, lr = (
+                gradient[: self._size],
+                value_at(self.settings.lr, 0),
+            )  # the head's own weights come last
             own -= augment(
                 policy.network.mlp, policy.head.cell_logits, constrained, -own, lr, self.stats, self.group
             ).gradient

@@ -2,11 +2,31 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from rllib_ntk.errors import InputError, hint
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+class _Alone(dict[str, Any]):
+    """Settings with the attributes of RLlib's EnvContext, for a command that runs without Ray."""
+
+    worker_index = vector_index = num_workers = 0
+    remote = recreated_worker = False
+
+
+AS_CONTEXT: ContextVar[Callable[[dict[str, Any]], Any]] = ContextVar("as_context", default=_Alone)
+"""Turns settings into the one argument that RLlib's convention gives an environment. A runner sets its own."""
+
+
+def _takes_all(creator: Callable[..., Any], only: inspect.Parameter) -> bool:
+    """RLlib's convention is all settings in one dict. A function that needs one argument is taken to follow it."""
+    is_open = (
+        only.default is only.empty and only.annotation in (only.empty, dict) and inspect.isfunction(creator)
+    )
+    return only.name in ("config", "env_config", "cfg", "ctx", "env_context") or is_open
 
 
 def keywords_for(creator: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -19,11 +39,11 @@ def keywords_for(creator: Callable[..., Any], given: dict[str, Any]) -> dict[str
     if "config" in defaults and is_highway(creator):
         return _highway_keywords(creator, given, set(defaults))
     if (
-        list(defaults) in (["config"], ["env_config"])
-        and len(parameters) == 1
+        len(parameters) == 1 == len(defaults)
         and not given.keys() & defaults
+        and _takes_all(creator, parameters[0])
     ):
-        return dict.fromkeys(defaults, given)  # RLlib's convention: all settings in one dict
+        return dict.fromkeys(defaults, AS_CONTEXT.get()(given))
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     _check(given, defaults, "env_config", takes_any)
     for name, default in defaults.items():

@@ -1,15 +1,21 @@
 """The `algorithm` section of an experiment: every hyperparameter, with its default."""
 
 import pkgutil
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10_000_000)]
 Widths = Annotated[list[Annotated[int, Field(ge=1, le=65_536)]], Field(max_length=64)]
+Schedule = Annotated[
+    list[Annotated[list[NonNegative], Field(min_length=2, max_length=2)]],
+    Field(min_length=2, max_length=1000),
+]
 
 # By name, since reading a file should not wait for torch. To add an agent, subclass `Agent` and list it here.
 AGENTS = {
@@ -34,6 +40,28 @@ _USUAL: dict[str, Any] = {
 _PLAIN_STEPS = {"lr": 1e-4, "entropy": 0.0, "adaptive_pace": False, "epochs": 1}
 _PAPER = {"hidden": [5000], "scale_inputs": False, "initialisation": "pytorch", "optimizer": "sgd"}
 _STRICT = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def _number_or_schedule(number: Any) -> BeforeValidator:
+    """The value's own form picks the check, so that a mistake gets one message and not two."""
+    adapters = {
+        False: TypeAdapter(number, config=ConfigDict(allow_inf_nan=False)),
+        True: TypeAdapter(Schedule),
+    }
+
+    def checked(value: Any) -> Any:
+        is_schedule = isinstance(value, list | tuple)
+        value = value if value is None else adapters[is_schedule].validate_python(value)
+        if is_schedule and (value[0][0] or any(a[0] >= b[0] for a, b in pairwise(value))):
+            raise ValueError("a schedule's steps must start at 0 and rise, as in [[0, 1e-3], [100000, 1e-4]]")
+        return value
+
+    return BeforeValidator(checked)
+
+
+def value_at(setting: float | list[list[float]] | None, env_steps: int) -> float:
+    """A schedule runs straight from each pair to the next, and then stays."""
+    return float(np.interp(env_steps, *np.transpose(setting)) if isinstance(setting, list) else setting or 0)
 
 
 class Dual(BaseModel):
@@ -86,8 +114,10 @@ class Settings(BaseModel):
 
     optimizer: Literal["adam", "adamw", "rmsprop", "sgd"] | None = None
     """`sgd` takes plain steps on the summed loss, as in the paper. The others clip the mean loss's gradient."""
-    lr: Positive | None = None
-    """The policy's learning rate."""
+    lr: Annotated[float | list[list[float]] | None, _number_or_schedule(Positive)] = None
+    """The policy's learning rate, or a schedule of [steps, value] pairs."""
+    grad_clip: Positive | None = None
+    """The largest norm of the policy's gradient. By default 0.5, and none for SGD and `off_policy`."""
     critic_lr: Positive | None = None
     """The critics' learning rate."""
     gamma: Share = 0.99
@@ -98,8 +128,8 @@ class Settings(BaseModel):
     """PPO's clip range."""
     adaptive_pace: bool | None = None
     """Whether `lr` and `clip` shrink while advantages are smaller than they have been."""
-    entropy: NonNegative | None = None
-    """The weight of the entropy bonus."""
+    entropy: Annotated[float | list[list[float]] | None, _number_or_schedule(NonNegative)] = None
+    """The weight of the entropy bonus, or a schedule of [steps, value] pairs."""
     batch_steps: Count | None = None
     """Steps per update. By default PPO's batch grows as the run goes on, and the other losses take one episode."""
     minibatch: Count | None = None
@@ -135,6 +165,8 @@ class Settings(BaseModel):
                 f"fictitious_returns predicts a plain gradient step, so it cannot use {self.optimizer}. "
                 "Write optimizer: sgd, or enforce: project"
             )
+        if self.enforce == "fictitious_returns" and (isinstance(self.lr, list) or self.grad_clip):
+            raise ValueError("fictitious_returns predicts a step of one size. Give one lr, and no grad_clip")
         return self
 
     @property

@@ -4,11 +4,11 @@ import math
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rllib_ntk.errors import InputError, hint, in_entry
@@ -43,7 +43,9 @@ class SweepFile(BaseModel):
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] | None = Field(default=None, min_length=1)
     search: dict[str, Any] = {}
     samples: int = Field(default=1, ge=1)
+    searcher: Literal["random", "optuna"] = "random"
     scheduler: Scheduler | None = None
+    loggers: dict[Literal["mlflow"], dict[str, Any]] = {}
     cpus_per_trial: int = Field(default=1, ge=1, le=1024)
 
 
@@ -57,12 +59,11 @@ class Axis(NamedTuple):
     def is_range(self) -> bool:
         return self.kind in ("uniform", "log_uniform")
 
-    def draw(self, rng: np.random.Generator) -> Any:
-        if self.kind == "uniform":
-            return float(rng.uniform(*self.values))
-        if self.kind == "log_uniform":
-            return math.exp(rng.uniform(*np.log(self.values)))
-        return self.values[rng.integers(len(self.values))]
+    @property
+    def samples(self) -> list[Any]:
+        """Its values; of a range, the ends and one between them that is no whole number."""
+        low, *_ = self.values
+        return [*self.values, low + (self.values[1] - low) / math.pi] if self.is_range else self.values
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,10 @@ class Sweep:
     axes: dict[str, Axis]
     seeds: list[int]
 
-    def settings(self) -> list[dict[str, Any]]:
-        """Every point of the grid, `samples` times with new draws. The same file gives the same list."""
-        rng = np.random.default_rng(0)
-        grid = {path: axis.values for path, axis in self.axes.items() if axis.kind == "grid"}
-        points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        return [
-            {path: point[path] if path in grid else axis.draw(rng) for path, axis in self.axes.items()}
-            for point in points * self.file.samples
-        ]
+    def grid(self) -> list[dict[str, Any]]:
+        """Every point of the grid, with each drawn entry at its first value."""
+        values = [axis.values[: None if axis.kind == "grid" else 1] for axis in self.axes.values()]
+        return [dict(zip(self.axes, point, strict=True)) for point in product(*values)]
 
     def experiment(self, parameters: Mapping[str, Any], seed: int) -> Experiment:
         return with_overrides(self.base, {**parameters, "seed": seed})
@@ -179,7 +175,15 @@ def _axis(path: str, given: Any, origins: Origins) -> Axis:
 
 def _check_counts(sweep: Sweep) -> None:
     file, error = sweep.file, sweep.origins.error
-    grid = [len(axis.values) for axis in sweep.axes.values() if axis.kind == "grid"]
+    adapts = file.searcher != "random"
+    grid = [len(axis.values) for axis in sweep.axes.values() if axis.kind == "grid" and not adapts]
+    if adapts and file.scheduler and file.scheduler.kind == "pbt":
+        raise error(("searcher",), "searcher: pbt chooses its own values. Use `kind: asha`, or no searcher.")
+    if adapts and not sweep.axes:
+        raise error(("searcher",), "searcher: it needs a `search` to choose from.")
+    for key, package in [("searcher", file.searcher)] * adapts + [("loggers", name) for name in file.loggers]:
+        if not find_spec(package):
+            raise error((key,), f"{key}: {package} is not installed. Run `pip install {package}`.")
     if len(set(sweep.seeds)) < len(sweep.seeds):
         raise error(("seeds",), "seeds: a seed is listed twice, which would repeat a run. Keep one.")
     if file.samples > 1 and len(grid) == len(sweep.axes):
@@ -196,9 +200,13 @@ def _check_counts(sweep: Sweep) -> None:
 
 
 def _check_experiments(sweep: Sweep) -> None:
-    """Each starting point, and each value that a draw or a mutation could bring later."""
-    settings = sweep.settings()
-    extremes = [settings[0] | {path: value} for path, axis in sweep.axes.items() for value in axis.values]
+    """Each point of the grid, and each value that a draw or a mutation could bring."""
+    settings = (
+        sweep.grid()
+        if sweep.file.searcher == "random"
+        else [{path: axis.values[0] for path, axis in sweep.axes.items()}]
+    )
+    extremes = [settings[0] | {path: value} for path, axis in sweep.axes.items() for value in axis.samples]
     resolved = set()
     for parameters in *extremes, *settings:
         experiment = _changed(sweep.base, parameters, sweep.origins, ("search",))

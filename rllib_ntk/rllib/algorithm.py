@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from math import inf
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
@@ -14,25 +15,34 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils import force_list
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from ray.tune.utils import deep_update
 
 from rllib_ntk.cluster import remote
 from rllib_ntk.cluster.internals import address_lookup
 from rllib_ntk.cluster.learner_pool import LearnerLost
+from rllib_ntk.cluster.runner_pool import RunnerPool
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE, policy_bytes
 from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.rllib.config import ConstrainedPGConfig
+from rllib_ntk.rllib.module import ConstrainedModule, module_spec
 from rllib_ntk.rllib.monitoring import Monitor
+from rllib_ntk.rllib.options import EPISODE_CALLBACKS, FROM_A_CHECKPOINT, evaluation_changes, overrides
+from rllib_ntk.rllib.playing import PooledPlayer
 from rllib_ntk.rllib.results import evaluation_result, training_result
 from rllib_ntk.rllib.workers import Workers
-from rllib_ntk.runs.evaluation import evaluate
+from rllib_ntk.runs.evaluation import MAX_EPISODES, evaluate
 from rllib_ntk.storage.folder import RunFolder
 from rllib_ntk.storage.mirror import folder_at
 from rllib_ntk.train.origin import load_origin, shaped_like
 from rllib_ntk.train.run import Run, checkpoint_to_resume, record_of
 
 TRIAL_HANDOVER_SECONDS = 600  # Tune may resume a paused trial while its last process is still finishing
+MODULE_FOLDER = (
+    f"learner_group/learner/rl_module/{DEFAULT_MODULE_ID}"  # where RLlib's own checkpoints have it
+)
 
 T = TypeVar("T")
 logger = logging.getLogger("rllib_ntk")
@@ -110,6 +120,18 @@ class ConstrainedPG(Algorithm):
         self.monitor = Monitor(self._folder.name, self.problem)
         self._set_up_metrics()
         self.callbacks = [make() for make in force_list(self.config.callbacks_class)]
+        self._runners_log = any(
+            overrides(self.config, name) for name in (*EPISODE_CALLBACKS, "on_environment_created")
+        )
+        self._runner_metrics, self._evaluation_metrics = MetricsLogger(root=True), MetricsLogger(root=True)
+        self.workers.runners.on_restart = lambda index: self._call_back(
+            "on_env_runners_recreated",
+            env_runner_group=self.env_runner_group,
+            env_runner_indices=[index],
+            is_evaluation=False,
+        )
+        if self.config.log_level != "WARN":
+            logger.setLevel(self.config.log_level)
         self._call_back("on_algorithm_init", metrics_logger=self.metrics)
 
     @property
@@ -132,14 +154,24 @@ class ConstrainedPG(Algorithm):
         self.monitor.record(row)
         if self.done and self.finishes_itself:
             self.finish()
-        result = training_result(row, self.run.progress) | {"done": self.done}
+        result = training_result(
+            row, self.run.progress, self.experiment.algorithm, self.workers.runners, self._before
+        )
+        result["env_runners"] |= self._logged_by(self.workers.runners, self._runner_metrics)
+        result["done"] = self.done
         result |= self.run.standing(row["worst_margin"])
         if self.config.evaluation_interval and row["update"] % self.config.evaluation_interval == 0:
             result["evaluation"] = self.evaluate()
         return result
 
+    def log_result(self, result: dict[str, Any]) -> None:
+        """What the Algorithm's callbacks log goes into this very result."""
+        self._call_back("on_train_result", metrics_logger=self.metrics, result=result)
+        deep_update(result, self.metrics.compile(), new_keys_allowed=True)
+        super(Algorithm, self).log_result(result)
+
     def _update(self) -> dict[str, Any]:
-        self._consistent = False
+        self._consistent, self._before = False, (self.run.progress.env_steps, self.run.progress.episodes)
         with threads_for(self.policy):
             row = self.training_step()
         self._consistent = True
@@ -180,26 +212,54 @@ class ConstrainedPG(Algorithm):
     def finish(self) -> dict[str, Any]:
         """Write the policy that the run stands by, and return its summary."""
         with threads_for(self.policy):
-            return self.run.summary or self.run.finish(self._recovering(self.workers.state))
+            player = PooledPlayer(self.workers.runners) if self.workers.runners.actors else None
+            return self.run.summary or self.run.finish(self._recovering(self.workers.state), player)
 
     def evaluate(
-        self, episodes: int | None = None, guard: bool | None = None, deterministic: bool = False
+        self, episodes: int | None = None, guard: bool | None = None, deterministic: bool | None = None
     ) -> dict[str, Any]:
-        """Play the current policy on fresh episodes in this process. By default, `evaluation_duration` of them."""
+        """Play the current policy on fresh episodes, as `config.evaluation` says unless the arguments do."""
         self._call_back("on_evaluate_start", metrics_logger=self.metrics)
-        episodes = self.config.evaluation_duration if episodes is None else episodes
+        config, changes, steps = self.config, evaluation_changes(self.config), inf
+        if episodes is None and config.evaluation_duration_unit == "timesteps":
+            episodes = min(steps := config.evaluation_duration, MAX_EPISODES)
+        env_config, seed = (
+            self.experiment.env_config | changes.get("env_config", {}),
+            changes.get("seed", self.experiment.seed),
+        )
+        experiment, runners = self.experiment.model_copy(update={"env_config": env_config}), None
+        if config.evaluation_num_env_runners or self._runners_log:
+            self.eval_env_runner_group = (runners := self.workers.evaluators(experiment)).group
         found = evaluate(
-            self.experiment,
+            experiment,
             self.policy,
-            episodes,
+            config.evaluation_duration if episodes is None else episodes,
             guard,
-            self.experiment.seed,
+            seed,
             self.run.history(),
-            deterministic,
+            not changes.get("explore", True) if deterministic is None else deterministic,
+            runners and PooledPlayer(runners),
+            steps,
         )
         result = evaluation_result(found)
+        result["env_runners"] |= self._logged_by(runners, self._evaluation_metrics)
         self._call_back("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=result)
         return result
+
+    def _logged_by(self, runners: RunnerPool | None, logger: MetricsLogger) -> dict[str, Any]:
+        """What the user's callbacks logged there."""
+        if not (runners and self._runners_log):
+            return {}
+        logger.aggregate(list(runners.call_all("get_metrics").values()))
+        return logger.compile()
+
+    def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> ConstrainedModule | None:
+        """A copy of `policy`, as an RLModule."""
+        if module_id != DEFAULT_MODULE_ID:
+            return None
+        module = module_spec(self.experiment, self.problem, self.spaces[module_id]).build()
+        module.set_state(self.policy.weights())
+        return module
 
     def get_weights(self, policies: Any = None) -> dict[str, Any]:
         return {DEFAULT_MODULE_ID: self.policy.weights()}
@@ -243,17 +303,26 @@ class ConstrainedPG(Algorithm):
         saved = super().save_to_path(_absolute(path) if path else None, **kwargs)
         if os.path.isdir(saved):
             RunFolder(saved).write(POLICY_FILE, policy_bytes(self.policy))
+            self.get_module().save_to_path(Path(saved, MODULE_FOLDER))  # type: ignore[union-attr]
         return saved
 
     def restore_from_path(self, path: str | Path, *args: Any, **kwargs: Any) -> None:
         # Algorithm's own method would go on to send the runners weights and connector states.
         super(Algorithm, self).restore_from_path(_absolute(path), *args, **kwargs)
+        self._call_back("on_checkpoint_loaded")
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        self.restore_from_path(checkpoint_dir)
 
     @classmethod
     def from_checkpoint(cls, path: Any, *args: Any, **kwargs: Any) -> "ConstrainedPG":
-        return super().from_checkpoint(
-            _absolute(path) if isinstance(path, str | Path) else path, *args, **kwargs
-        )
+        token = FROM_A_CHECKPOINT.set(True)
+        try:
+            return super().from_checkpoint(
+                _absolute(path) if isinstance(path, str | Path) else path, *args, **kwargs
+            )
+        finally:
+            FROM_A_CHECKPOINT.reset(token)
 
     def cleanup(self) -> None:
         with self._held:

@@ -1,5 +1,6 @@
 """The RLlib config: an experiment, said in RLlib's way."""
 
+import inspect
 import secrets
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -7,21 +8,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
-from ray.rllib.utils import force_list
 
 from rllib_ntk.cluster.internals import registered_env
 from rllib_ntk.cluster.runtime_env import local_copy
 from rllib_ntk.constraints.declarations import Budget, Constraint
-from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.loading import experiment_from, load_experiment
 from rllib_ntk.experiment.overrides import Overrides
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.rllib.env_runner import ConstrainedEnvRunner
 from rllib_ntk.rllib.learner import ConstrainedLearner
+from rllib_ntk.rllib.options import model_settings, refuse_ignored
 
 # The settings and resources that RLlib has attributes for, so that its methods and Tune's mutations reach them.
 _SETTINGS = {
@@ -30,6 +29,7 @@ _SETTINGS = {
     "batch_steps": "train_batch_size",
     "minibatch": "minibatch_size",
     "epochs": "num_epochs",
+    "grad_clip": "grad_clip",
 }
 _RESOURCES = {
     "env_runners": "num_env_runners",
@@ -37,7 +37,7 @@ _RESOURCES = {
     "gpus_per_learner": "num_gpus_per_learner",
     "envs_per_runner": "num_envs_per_env_runner",
 }
-_RUNNER_CALLBACKS = ("on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end")
+_RLLIBS_TRAINING = inspect.signature(AlgorithmConfig.training).parameters
 _PPO_NAMES = {"lambda_": "gae_lambda", "clip_param": "clip", "entropy_coeff": "entropy"}
 
 
@@ -118,10 +118,8 @@ class ConstrainedPGConfig(AlgorithmConfig):
             key = _PPO_NAMES.get(key, key)
             if key in _SETTINGS or key in _SETTINGS.values():
                 setattr(self, _SETTINGS.get(key, key), value)
-            elif key in ("train_batch_size_per_learner", "learner_class") or (
-                key in ("model", "optimizer") and isinstance(value, dict)
-            ):
-                super().training(**{key: value})  # RLlib passes the last two when it copies a config
+            elif key in _RLLIBS_TRAINING and not isinstance(value, str if key == "optimizer" else ()):
+                super().training(**{key: value})
             else:
                 self.algorithm = self.algorithm | {key: value}
         return self
@@ -147,9 +145,15 @@ class ConstrainedPGConfig(AlgorithmConfig):
 
     def to_experiment(self) -> Experiment:
         """With no seed set, each call draws one."""
-        algorithm = self.algorithm | {
-            key: vars(self)[key] for key in Settings.model_fields if key in vars(self) and key != "optimizer"
-        }
+        algorithm = (
+            model_settings(self._model_config)
+            | self.algorithm
+            | {
+                key: vars(self)[key]
+                for key in Settings.model_fields
+                if key in vars(self) and key != "optimizer"
+            }
+        )
         algorithm |= {key: getattr(self, attribute) for key, attribute in _SETTINGS.items()}
         if self._train_batch_size_per_learner:
             algorithm["batch_steps"] = self._train_batch_size_per_learner * max(1, self.num_learners)
@@ -167,39 +171,17 @@ class ConstrainedPGConfig(AlgorithmConfig):
         return experiment_from(data, local_copy(folder) if folder and not folder.exists() else folder)
 
     def _env_source(self) -> Any:
-        """A creator from `tune.register_env` takes its settings as one argument, where ours take keywords."""
+        """A creator from `tune.register_env` takes an EnvContext, whatever it calls that."""
         if isinstance(self.env, str) and (creator := registered_env(self.env)):
-            return lambda **keywords: creator(EnvContext(keywords, worker_index=0))
+            return lambda config: creator(config if isinstance(config, EnvContext) else EnvContext(config, 0))
         return self.env
 
     def validate(self) -> None:
         """RLlib's own checks are of connectors and batching that are not used here; ours are the file's."""
-        unsupported = {
-            "several agents": self.is_multi_agent,
-            "offline data": self.is_offline,
-            "a framework other than torch": self.framework_str != "torch",
-            "the old API stack": not (
-                self.enable_rl_module_and_learner and self.enable_env_runner_and_connector_v2
-            ),
-            "connectors": self._env_to_module_connector
-            or self._module_to_env_connector
-            or self._learner_connector,
-            "rl_module(): use training(hidden=...) or training(network=...)": self._rl_module_spec
-            or self._model_config,
-            "callbacks for episodes or samples: wrap the environment instead": self._has_runner_callbacks(),
-            "evaluation runners: algo.evaluate() plays in the main process": self.evaluation_num_env_runners,
-        }
-        for what in (what for what, used in unsupported.items() if used):
-            raise InputError(f"ConstrainedPGConfig does not take {what}.")
+        if self.in_evaluation is True:  # a copy that RLlib makes, with options of its own, to count resources
+            return
+        refuse_ignored(self)
         self.to_experiment()
-
-    def _has_runner_callbacks(self) -> bool:
-        classes = [each for each in force_list(self.callbacks_class) if isinstance(each, type)]
-        return any(
-            getattr(self, f"callbacks_{name}")
-            or any(getattr(each, name) is not getattr(RLlibCallback, name) for each in classes)
-            for name in _RUNNER_CALLBACKS
-        )
 
     def get_default_learner_class(self) -> type[ConstrainedLearner]:
         return ConstrainedLearner

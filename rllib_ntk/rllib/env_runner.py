@@ -1,12 +1,16 @@
 """The EnvRunner: it acts through the guard, and returns steps with their costs and flags."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Space
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SPACES
+from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.env_runner import EnvRunner
 
 from rllib_ntk.cluster.runtime_env import relocated
@@ -14,6 +18,11 @@ from rllib_ntk.collect import collector_for
 from rllib_ntk.collect.collector import Collector, Copies, Request
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.collect.seeds import stream
+from rllib_ntk.envs.keywords import AS_CONTEXT
+from rllib_ntk.evaluate.playing import Played, Player
+from rllib_ntk.policy.policy import Deterministic
+from rllib_ntk.policy.threads import threads_for
+from rllib_ntk.rllib.episodes import Callbacks
 from rllib_ntk.rllib.module import module_spec
 
 START_STATES = 16
@@ -28,9 +37,22 @@ class ConstrainedEnvRunner(EnvRunner):
         self.experiment = experiment = relocated(experiment) if self.worker_index else experiment
         self.collector: Collector | None = None
         self.problem = experiment.problem()
-        self.envs = Copies(lambda number: experiment.make_env())
+        self._player: Player | None = None
+        self.callbacks = Callbacks(self)
+        self.envs = Copies(self._make_env)
         self.env = self.envs[0]
         self.module = module_spec(experiment, self.problem, self.get_spaces()[DEFAULT_MODULE_ID]).build()
+
+    def _context(self, settings: dict[str, Any], number: int = 0) -> EnvContext:
+        return EnvContext(settings, self.worker_index or 0, number, num_workers=self.config.num_env_runners)
+
+    def _make_env(self, number: int, is_watched: bool = True) -> Any:
+        token = AS_CONTEXT.set(partial(self._context, number=number))
+        try:
+            env = self.experiment.make_env()
+        finally:
+            AS_CONTEXT.reset(token)
+        return self.callbacks.wrap(env) if is_watched else env
 
     def __repr__(self) -> str:
         return f"rllib-ntk runner {self.worker_index}"
@@ -54,9 +76,52 @@ class ConstrainedEnvRunner(EnvRunner):
             self.module.policy.load_weights(weights)
         collector = self._collector(update)
         collector.finished = episodes_so_far
-        return collector.sample(
-            Request(num_timesteps, num_episodes or (None if num_timesteps else 1), correlation)
-        )
+        with self._calling_back():
+            return collector.sample(
+                Request(num_timesteps, num_episodes or (None if num_timesteps else 1), correlation)
+            )
+
+    def play(
+        self, weights: dict[str, np.ndarray], deterministic: bool, keeps: bool, **how: Any
+    ) -> tuple[Played, list[Rollout]]:
+        """Fresh episodes, as `Player.play` takes them; with their rollouts, if it `keeps` those.
+
+        Only an evaluation runner calls back for them. Any other plays on copies that training does not use.
+        """
+        if self._player is None:
+            self._player = Player(self.experiment, self.problem)
+            if self.config.in_evaluation:
+                self._player.copies = self.experiment.envs_per_runner
+                self._player.envs = self.envs
+                self._announce(self._player.copies)
+            else:
+                self._player.envs = Copies(partial(self._make_env, is_watched=False))
+        policy, rollouts = self.module.policy, list[Rollout]()
+        policy.load_weights(weights)
+        with self._calling_back() if self.config.in_evaluation else nullcontext(), threads_for(policy):
+            played = self._player.play(
+                Deterministic(policy) if deterministic else policy,
+                watch=rollouts.append if keeps else None,
+                **how,
+            )
+        return played, rollouts
+
+    def _announce(self, copies: int) -> None:
+        self.envs[copies - 1]
+        self.callbacks.created(self._context(self.experiment.env_config))
+
+    @contextmanager
+    def _calling_back(self) -> Iterator[None]:
+        self.callbacks.live = True
+        try:
+            yield
+            self.callbacks.sampled()
+        finally:
+            self.callbacks.live = False
+
+    def get_metrics(self) -> dict[str, Any]:
+        """What the callbacks have logged since the last call."""
+        return self.metrics.reduce()
 
     def _collector(self, update: int) -> Collector:
         """Seeded by the update at which it is first used, so that a restarted runner does not repeat itself."""
@@ -66,6 +131,7 @@ class ConstrainedEnvRunner(EnvRunner):
             legacy = int(seed.generate_state(1)[0])  # for environments that draw from the global generators
             random.seed(legacy)
             np.random.seed(legacy)
+            self._announce(experiment.envs_per_runner)
             self.collector = collector_for(
                 self.envs, experiment.envs_per_runner, self.problem, self.module.policy, seed
             )
@@ -90,3 +156,5 @@ class ConstrainedEnvRunner(EnvRunner):
 
     def stop(self) -> None:
         self.envs.close()
+        if self._player:
+            self._player.close()

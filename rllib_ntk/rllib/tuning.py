@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.experiment.sweep import Sweep, load_sweep
 from rllib_ntk.rllib.tuning_folder import SCRATCH, SweepFolder
 from rllib_ntk.rllib.tuning_schedulers import scheduler_for
+from rllib_ntk.rllib.tuning_search import OverSeeds
 from rllib_ntk.rllib.tuning_trial import SweepTrial
 from rllib_ntk.storage.sweeps import TrialRecord
 
@@ -42,16 +42,18 @@ def run_sweep(
     folder = SweepFolder(out or Path("runs", Path(file).stem), sweep, resume)
     scheduler = scheduler_for(sweep, folder)
     waiting = [trial for trial in folder.trials.values() if not trial.finished]
-    say(f"{len(waiting)} of {len(folder.trials)} trials to run, in {folder.name}.")
-    if waiting:
-        _start_ray(sweep, address, waiting)
+    left = len(waiting) + folder.count - len(folder.trials)
+    say(f"{left} of {folder.count} trials to run, in {folder.name}.")
+    if left:
+        _start_ray(sweep, address, waiting or [TrialRecord.numbered(0, sweep.grid()[0], 0)])
         with folder.claimed():
             _tune(sweep, folder, scheduler, waiting, say)
-    if not all(trial.finished or trial.error for trial in waiting):
+    trials = list(folder.trials.values())
+    if sum(trial.finished or bool(trial.error) for trial in trials) < folder.count:
         say(f"Stopped. To go on, repeat the command with --out {folder.name} --resume.")
         raise KeyboardInterrupt
-    if not any(trial.finished for trial in folder.trials.values()):
-        raise InputError(f"{file}: every trial failed, the first with {waiting[0].error}")
+    if not any(trial.finished for trial in trials):
+        raise InputError(f"{file}: every trial failed, the first with {trials[0].error}")
     return folder.ranking()
 
 
@@ -66,7 +68,7 @@ def _start_ray(sweep: Sweep, address: str | None, trials: list[TrialRecord]) -> 
     largest = max(trials, key=workers)
     ensure_ray(address, experiment=experiment(largest))
     # This refuses a trial that this Ray can never hold.
-    SweepTrial.of(sweep, "").default_resource_request({"start": asdict(largest)})
+    SweepTrial.of(sweep, "").default_resource_request({"start": largest.start()})
 
 
 def _tune(
@@ -80,20 +82,23 @@ def _tune(
         trial.error = None
     folder.save()
     folder.clear_scratch()
-    starts = [
-        {"folder": trial.folder, "seed": trial.seed, "parameters": trial.parameters} for trial in trials
-    ]
+    searcher = OverSeeds(sweep, folder.trials, folder.save) if sweep.file.searcher != "random" else None
     tuner = tune.Tuner(
         SweepTrial.of(sweep, folder.location),
-        param_space={"start": tune.grid_search(starts)},
+        param_space={} if searcher else {"start": tune.grid_search([trial.start() for trial in trials])},
         tune_config=tune.TuneConfig(
-            scheduler=scheduler, reuse_actors=True, trial_name_creator=_name, trial_dirname_creator=_name
+            search_alg=searcher,
+            num_samples=-1 if searcher else 1,
+            scheduler=scheduler,
+            reuse_actors=True,
+            trial_name_creator=_name,
+            trial_dirname_creator=_name,
         ),
         run_config=tune.RunConfig(
             name=SCRATCH,
             storage_path=folder.path,
             storage_filesystem=folder.files,
-            callbacks=[_Bookkeeper(folder, say)],
+            callbacks=[_Bookkeeper(folder, say, searcher), *_loggers(sweep)],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=RESTARTS),
             verbose=0,
@@ -102,6 +107,17 @@ def _tune(
     with _quiet(), _sigterm_as_sigint():
         tuner.fit()
     folder.clear_scratch()
+
+
+def _loggers(sweep: Sweep) -> list[tune.Callback]:
+    if "mlflow" not in sweep.file.loggers:
+        return []
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+    try:
+        return [MLflowLoggerCallback(**{"experiment_name": "rllib-ntk"} | sweep.file.loggers["mlflow"])]
+    except TypeError as error:
+        raise sweep.origins.error(("loggers", "mlflow"), f"loggers: mlflow: {error}.") from None
 
 
 def _name(trial: Trial) -> str:
@@ -137,8 +153,8 @@ def _sigterm_as_sigint() -> Iterator[None]:
 
 
 class _Bookkeeper(tune.Callback):
-    def __init__(self, folder: SweepFolder, say: Callable[[str], None]) -> None:
-        self.folder, self.say = folder, say
+    def __init__(self, folder: SweepFolder, say: Callable[[str], None], searcher: OverSeeds | None) -> None:
+        self.folder, self.say, self.searcher = folder, say, searcher
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return tune.Callback, ()  # Tune pickles its callbacks for a restore that we never ask for
@@ -160,6 +176,8 @@ class _Bookkeeper(tune.Callback):
 
     def _report(self, record: TrialRecord, outcome: str) -> None:
         self.folder.save()
+        if self.searcher:
+            self.searcher.tell()
         values = [
             f"{path}={value:.3g}" if isinstance(value, float) else f"{path}={value}"
             for path, value in (record.parameters | {"seed": record.seed}).items()

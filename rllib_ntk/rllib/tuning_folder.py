@@ -5,6 +5,7 @@ Tune's own snapshots are not used: they are pickles, are not written atomically,
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -13,11 +14,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow
 from pyarrow.fs import FileSelector, FileSystem, LocalFileSystem
 
 from rllib_ntk.errors import InputError
-from rllib_ntk.experiment.sweep import Sweep
+from rllib_ntk.experiment.sweep import Axis, Sweep
+from rllib_ntk.rllib.tuning_search import drawn_settings
 from rllib_ntk.storage.locations import redacted, scrubbed
 from rllib_ntk.storage.mirror import folder_at
 from rllib_ntk.storage.sweeps import SWEEP, SWEEP_FORMAT, TrialRecord, ranking
@@ -35,11 +38,12 @@ class SweepFolder:
         self.fingerprint = _fingerprint(sweep)
         self.rungs: dict[str, dict[str, float]] = {}  # early stopping's scores: by steps, then by trial
         # Seed by seed, so that early stopping soon has every setting to compare with.
-        starts = product(sweep.seeds, sweep.settings())
-        self.trials = {
-            (name := f"trial-{number:03d}"): TrialRecord(name, parameters, seed)
-            for number, (seed, parameters) in enumerate(starts)
-        }
+        starts = product(sweep.seeds, drawn_settings(sweep) if sweep.file.searcher == "random" else ())
+        records = (
+            TrialRecord.numbered(number, parameters, seed) for number, (seed, parameters) in enumerate(starts)
+        )
+        self.trials, self._sweep = {record.folder: record for record in records}, sweep
+        self.count = len(self.trials) or sweep.file.samples * len(sweep.seeds)
         try:
             self.files, self.path = _file_system(self.location)
             self._open(resume)
@@ -66,13 +70,13 @@ class SweepFolder:
             stored = json.loads(content)
             if stored["format"] > SWEEP_FORMAT:
                 raise InputError(f"{self.name} is from a newer version of rllib-ntk. Upgrade rllib-ntk.")
-            if stored["fingerprint"] != self.fingerprint:
+            if stored["fingerprint"] != _fingerprint(self._sweep, stored["format"]):
                 raise InputError(
                     f"{self.name} holds a sweep whose file or experiment was different. "
                     "Change it back, or choose another --out."
                 )
             records = (TrialRecord(**trial) for trial in stored["trials"])
-            self.trials, self.rungs = dict(zip(self.trials, records, strict=True)), stored["rungs"]
+            self.trials, self.rungs = {record.folder: record for record in records}, stored["rungs"]
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
@@ -95,7 +99,7 @@ class SweepFolder:
         """All or nothing."""
         content = {
             "format": SWEEP_FORMAT,
-            "finished": all(trial.finished for trial in self.trials.values()),
+            "finished": sum(trial.finished for trial in self.trials.values()) == self.count,
             "ranking": self.ranking(),
             "trials": [asdict(trial) for trial in self.trials.values()],
             "rungs": {steps: scores for steps, scores in self.rungs.items() if scores},
@@ -116,13 +120,31 @@ def _file_system(location: str) -> tuple[FileSystem, str]:
     return FileSystem.from_uri(location) if "://" in location else (LocalFileSystem(), location)
 
 
-def _fingerprint(sweep: Sweep) -> str:
+def _fingerprint(sweep: Sweep, stored_format: int = SWEEP_FORMAT) -> str:
     """Of what decides the trials' results. Where the files lie, and how many cores a trial has, may change."""
     base = sweep.base
     content = [
         base.model_dump(mode="json", exclude={"folder", "constraints", "budgets"}, exclude_unset=True),
         [entry.to_json() for entry in (*base.constraints, *base.budgets)],
-        sweep.settings(),
+        _settings_of_format_1(sweep) if stored_format == 1 else [sweep.file.samples, sweep.file.searcher],
         sweep.file.model_dump(mode="json", include={"seeds", "search", "scheduler"}),
     ]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _settings_of_format_1(sweep: Sweep) -> list[dict[str, Any]]:
+    """Its fingerprint covers the values, as they were drawn then."""
+    rng = np.random.default_rng(0)
+
+    def drawn(axis: Axis) -> Any:
+        if axis.kind == "log_uniform":
+            return math.exp(rng.uniform(*np.log(axis.values)))
+        return (
+            float(rng.uniform(*axis.values)) if axis.is_range else axis.values[rng.integers(len(axis.values))]
+        )
+
+    points = sweep.grid() * sweep.file.samples
+    return [
+        point | {path: drawn(axis) for path, axis in sweep.axes.items() if axis.kind != "grid"}
+        for point in points
+    ]

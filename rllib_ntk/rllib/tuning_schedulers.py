@@ -5,13 +5,13 @@ from types import SimpleNamespace
 from typing import Any
 
 import ray
-from ray import tune
 from ray.exceptions import RayError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 
 from rllib_ntk.experiment.sweep import Axis, Sweep
 from rllib_ntk.rllib.tuning_folder import SweepFolder
+from rllib_ntk.rllib.tuning_search import domain
 from rllib_ntk.train.run import identity
 
 _COMPARISON = {"time_attr": "env_steps", "metric": "score", "mode": "max"}
@@ -70,7 +70,7 @@ class Population(PopulationBasedTraining):
         super().__init__(
             perturbation_interval=env_steps,
             hyperparam_mutations={
-                "start": {"parameters": {path: _domain(axis) for path, axis in axes.items()}}
+                "start": {"parameters": {path: domain(axis) for path, axis in axes.items()}}
             },
             custom_explore_fn=self._within_ranges,
             log_config=False,
@@ -106,14 +106,8 @@ def _hand_over(trial: Trial) -> None:
         ray.get(trial.temporary_state.ray_actor.hand_over.remote())
 
 
-def _domain(axis: Axis) -> Any:
-    if axis.is_range:
-        return (tune.uniform if axis.kind == "uniform" else tune.loguniform)(*axis.values)
-    return axis.values
-
-
 def _require_one_shape(sweep: Sweep) -> None:
-    start = sweep.settings()[0]
+    start = sweep.grid()[0]
     for path, axis in sweep.axes.items():
         first, *others = (identity(sweep.experiment(start | {path: value}, 0)) for value in axis.values)
         if path.startswith("resources") or any(other != first for other in others):

@@ -5,12 +5,14 @@ import logging
 from typing import Any, ClassVar
 
 from ray import tune
+from ray.tune.result import AUTO_RESULT_KEYS
 
 from rllib_ntk.cluster.runtime_env import relocated
 from rllib_ntk.experiment.sweep import Sweep
 from rllib_ntk.rllib.algorithm import ConstrainedPG
 from rllib_ntk.rllib.config import ConstrainedPGConfig
 from rllib_ntk.storage.locations import joined
+from rllib_ntk.storage.sweeps import TrialRecord
 
 
 class SweepTrial(tune.Trainable):
@@ -69,12 +71,14 @@ class SweepTrial(tune.Trainable):
         if self._stops_early or self.algorithm.done:
             summary = self.algorithm.finish()
             self.cleanup()
-            return {"done": True, "summary": json.dumps(summary), "score": 0.0}
+            (record := TrialRecord("", {}, 0)).finish(summary)
+            final = {"met": record.met, "final_return": record.mean_return, "score": record.score}
+            return final | {"done": True, "summary": json.dumps(summary)}
         result = self.algorithm.train()
         self._unsaved = True
-        # No scheduler should take a complete run for one to stop or to replace.
-        steps = {} if self.algorithm.done else {"env_steps": result["env_steps"]}
-        return {"score": result["score"], **steps}
+        # Tune fills in its own keys. And no scheduler should take a complete run for one to stop or to replace.
+        left_out = {*AUTO_RESULT_KEYS, "config", "done", *["env_steps"] * self.algorithm.done}
+        return {key: value for key, value in result.items() if key not in left_out}
 
     def hand_over(self) -> None:
         """Let go of the run folder now: a paused trial may go on in another actor while this one lies idle."""

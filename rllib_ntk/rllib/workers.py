@@ -28,7 +28,8 @@ class Workers:
     def __init__(self, config: Any, experiment: Experiment, problem: Problem) -> None:
         self.experiment, self.problem = experiment, problem
         self.remote = bool(config.num_env_runners or config.num_learners)
-        config = _for_workers(config, experiment)
+        self._evaluators: RunnerPool | None = None
+        self._given, config = config, _for_workers(config, experiment)
         if config.num_gpus_per_learner and not config.num_learners and not torch.cuda.is_available():
             raise InputError(
                 f"resources.gpus_per_learner: it is {config.num_gpus_per_learner:g}, and torch sees no GPU here. "
@@ -73,6 +74,17 @@ class Workers:
         )
         return Rollout.join(list(rollouts.values()))
 
+    def evaluators(self, experiment: Experiment) -> RunnerPool:
+        """Runners of their own for `experiment`, made when first needed. By default it is one, in this process."""
+        if self._evaluators is None:
+            config = _for_workers(self._given, experiment)
+            config.num_env_runners, config.in_evaluation = config.evaluation_num_env_runners, True
+            if config.num_env_runners:
+                ensure_ray(experiment=experiment)
+                remote.require(internals.runner_bundles(config))
+            self._evaluators = RunnerPool(config)
+        return self._evaluators
+
     def learn(self, rollout: Rollout) -> dict[str, Any]:
         return self._adopt(self.learners.call("learn", rollout=rollout))
 
@@ -89,7 +101,7 @@ class Workers:
 
     def state(self) -> dict[str, Any]:
         if self._state is None:
-            runners = self.runners.call("get_state", {index: {} for index in self.runners.indices})
+            runners = self.runners.call_all("get_state")
             self._state = {
                 "learner": self.learners.call_first("trainer_state"),
                 "runners": {str(index): state for index, state in runners.items()},
@@ -108,6 +120,8 @@ class Workers:
     def close(self) -> None:
         self.learners.close()
         self.runners.close()
+        if self._evaluators:
+            self._evaluators.close()
 
 
 def _for_workers(config: Any, experiment: Experiment) -> Any:
@@ -117,5 +131,5 @@ def _for_workers(config: Any, experiment: Experiment) -> Any:
     config.create_env_on_local_worker = True  # or the group would wait for a remote runner's spaces
     config.importable = Importable(experiment.code_folder)
     config.experiment = experiment.model_copy(update={"env": portable(experiment.env, experiment.folder)})
-    config.seed = None  # RLlib would seed the global generators with `seed + index`; see `learning.seeds`
+    config.seed = None  # RLlib would seed the global generators with `seed + index`; see `collect.seeds`
     return config

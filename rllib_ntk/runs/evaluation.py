@@ -1,6 +1,7 @@
 """Judge a policy on fresh episodes: its return, its constraints and its budgets."""
 
 from contextlib import closing
+from math import inf
 from os import PathLike
 from typing import Any
 
@@ -51,11 +52,13 @@ def evaluate(
     seed: int = 0,
     history: History | None = None,
     deterministic: bool = False,
+    player: Any = None,
+    steps: float = inf,
 ) -> dict[str, Any]:
     """Figures of the episodes, `verdicts` in file order, and `met` if they are all ok.
 
     `guard=None` means as trained. The run's `history` tells what training saw: the keys of info, how large a
-    cost can be, and how long an episode.
+    cost can be, and how long an episode. `player` may play them elsewhere. No episode is started after `steps` steps.
     """
     if episodes is not None and not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes: {episodes} is out of range. Give 1 to {MAX_EPISODES:,}.")
@@ -72,9 +75,9 @@ def evaluate(
 
     def play(count: int, look: int) -> Played:
         seeds, longest = stream(seed, "evaluating", *(2, look) * bool(look)), max(LONGEST, allowance.longest)
-        return player.play(actor, count, seeds, guard, longest=longest, watch=compliance.watch)
+        return player.play(actor, count, seeds, guard, steps, longest, compliance.watch)
 
-    with threads_for(policy), closing(Player(experiment, problem)) as player:
+    with threads_for(policy), closing(player := player or Player(experiment, problem)):
         played, budgets = judge(problem, play, looks, history)
     verdicts = (
         constraint_verdicts(compliance, guard, np.random.default_rng(stream(seed, "evaluating", 1))) + budgets

@@ -4,11 +4,11 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, Self
 
 from rllib_ntk.evaluate.standing import Standing, excess
 
-SWEEP, SWEEP_FORMAT = "sweep.json", 1
+SWEEP, SWEEP_FORMAT = "sweep.json", 2
 
 
 @dataclass
@@ -27,6 +27,20 @@ class TrialRecord:
     shortfall: float = 0.0  # of the budgets that were not met
     mean_return: float | None = None
     env_steps: int = 0
+
+    @classmethod
+    def numbered(cls, number: int, parameters: dict[str, Any], seed: int) -> Self:
+        """A trial that has not started."""
+        return cls(f"trial-{number:03d}", parameters, seed)
+
+    def start(self) -> dict[str, Any]:
+        """What its actor needs."""
+        return {"folder": self.folder, "seed": self.seed, "parameters": self.parameters}
+
+    @property
+    def score(self) -> float:
+        """As a scheduler's, from the final verdicts. Anything that is not met puts it below 0."""
+        return Standing(self.shortfall or 1e-6 * (not self.met), self.mean_return).score
 
     def finish(self, summary: dict[str, Any]) -> None:
         """The return is that of the saved policy on fresh episodes, where it played any."""

@@ -50,6 +50,7 @@ class Ending:
         progress: Progress,
         history: History,
         say: Callable[[str], None],
+        player: Any = None,
     ) -> None:
         self.experiment, self.policy, self.progress, self.history, self.say = (
             experiment,
@@ -59,7 +60,7 @@ class Ending:
             say,
         )
         self.problem, self.settings = policy.problem, experiment.algorithm
-        self.allowance, self.player = Allowance.after(history), Player(experiment, policy.problem)
+        self.allowance, self.player = Allowance.after(history), player or Player(experiment, policy.problem)
         self.enforcer = enforcer_for(policy, self.settings)
         self.rng = np.random.default_rng(stream(experiment.seed, "repair"))
         steps = max(SHORT_SHARE * progress.env_steps, SHORT_STEPS)
@@ -67,7 +68,7 @@ class Ending:
         self.name, self.remarks, self.experience = "last", list[str](), progress.env_steps
 
     def run(
-        self, candidates: Candidates, enforcer_state: dict[str, Any], origin: Weights | None
+        self, candidates: Candidates, enforcer_state: dict[str, Any], origin: Weights | None = None
     ) -> dict[str, Any]:
         """Returns what summary.json adds about the policy. `origin` is a trained one that the run started from."""
         self.enforcer.load_state(enforcer_state)

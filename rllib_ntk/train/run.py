@@ -228,11 +228,11 @@ class Run:
         self.folder.publish(must=bool(self.final))
         self._saved_at = monotonic()
 
-    def finish(self, workers: dict[str, Any]) -> dict[str, Any]:
+    def finish(self, workers: dict[str, Any], player: Any = None) -> dict[str, Any]:
         """Save the policy that the run stands by. Training, if it goes on, does so from the last one trained."""
         self.save(workers)
         policy = deepcopy(self.latest_policy)
-        ending = Ending(self.experiment, policy, self.progress, self.history(), self.on_phase)
+        ending = Ending(self.experiment, policy, self.progress, self.history(), self.on_phase, player)
         found = ending.run(self.candidates, workers["learner"]["enforcer"], self.origin)
         self.final = Final(policy, self.counters() | {"finished": True} | found)
         self.recorder.close()

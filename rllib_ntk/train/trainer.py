@@ -14,7 +14,7 @@ from rllib_ntk.core.process_group import SOLO, ProcessGroup
 from rllib_ntk.core.weights import flat_weights
 from rllib_ntk.enforce import enforcer_for
 from rllib_ntk.errors import InputError
-from rllib_ntk.experiment.settings import Settings
+from rllib_ntk.experiment.settings import Settings, value_at
 from rllib_ntk.policy.network import Architecture
 from rllib_ntk.policy.normaliser import Normaliser, expected_spread
 from rllib_ntk.policy.policy import Policy
@@ -58,12 +58,11 @@ class Trainer:
         self.lagrangian.observe(rollout)
         self.enforcer.observe(rollout.observations, rollout.kept, self.rng)
         before = flat_weights(policy.network.mlp)
+        self.agent.optimiser.lr = lr = value_at(self.settings.lr, self.lagrangian.env_steps)
         metrics = self.agent.update(rollout)
         if not (self.agent.optimiser.flat.isfinite().all() and np.isfinite(metrics.get("critic_loss", 0))):
             policy.load_weights(fallback)
-            raise InputError(
-                f"algorithm.lr: at {self.settings.lr:g} the weights stopped being finite. Lower it."
-            )
+            raise InputError(f"algorithm.lr: at {lr:g} the weights stopped being finite. Lower it.")
         if not (step_kept := self.enforcer.restore(before)):
             self.load_weights(fallback)
         conflicts = int((rollout.fired != rollout.kept).any(1).sum())

@@ -197,7 +197,7 @@ def test_storing_keeps_behaviour(build):
     for copy in (Problem.from_json(stored), pickle.loads(pickle.dumps(problem))):
         assert (copy.fired(ROWS) == problem.fired(ROWS)).all() and copy.to_json() == stored
     with pytest.raises(InputError, match="Upgrade"):
-        Problem.from_json(stored | {"format": 2})
+        Problem.from_json(stored | {"format": 3})
 
 
 def test_stored_code_is_imported_only_if_allowed(build):

@@ -127,7 +127,7 @@ def test_intervals_hold_on_a_continuous_task_in_the_environments_units(kind, int
     states = np.resize(training.problem.points.states if kind == "point" else RIGHT, (3000, 2))
 
     for guard, least in (True, 0.88), (False, 0.85):
-        actions = policy.head.to_env(policy.decide(states, rng, guard).draw.actions)
+        actions = policy.decide(states, rng, guard).applied
         assert np.mean((actions >= interval[0]) & (actions <= (interval[1] or 6))) > least
     assert kind != "point" or training.column("worst_margin").min() > -1e-4
     if interval[1] is None:  # a bounded interval caps the deviation, and learning takes longer

@@ -4,6 +4,7 @@ import pytest
 
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.sweep import load_sweep
+from rllib_ntk.rllib.tuning_search import drawn_settings
 
 SHIPPED = Path(__file__).parents[2] / "tune_configs"
 
@@ -20,7 +21,7 @@ def load(tmp_path):
 @pytest.mark.parametrize("name", ["seeds", "dual_schedules", "dual_pbt", "hyperparameters"])
 def test_a_shipped_sweep_loads_and_has_several_trials(name):
     sweep = load_sweep(SHIPPED / f"{name}.yaml")
-    assert 1 < len(sweep.settings()) * len(sweep.seeds) <= 20
+    assert 1 < len(drawn_settings(sweep)) * len(sweep.seeds) <= 20
 
 
 def test_a_grid_is_crossed_with_draws_that_are_the_same_each_time(load):
@@ -34,8 +35,8 @@ def test_a_grid_is_crossed_with_draws_that_are_the_same_each_time(load):
       constraints.falling_left.at_least: {choice: [0.8, 0.9]}
     """
     sweep = load(text)
-    settings = sweep.settings()
-    assert settings == load(text).settings()
+    settings = drawn_settings(sweep)
+    assert settings == drawn_settings(load(text))
     assert [setting["algorithm.hidden"] for setting in settings] == [[8], [8, 8]] * 3
     assert (
         len({setting["algorithm.lr"] for setting in settings if 1e-4 < setting["algorithm.lr"] < 1e-2}) == 6
@@ -49,7 +50,7 @@ def test_a_grid_is_crossed_with_draws_that_are_the_same_each_time(load):
 def test_an_experiment_file_is_found_beside_the_sweep(load, tmp_path):
     (tmp_path / "mine.yaml").write_text("{env: Acrobot-v1, stop: {episodes: 1}, seed: 4}")
     sweep = load("experiment: mine.yaml")
-    assert (sweep.base.env, sweep.seeds, sweep.settings()) == ("Acrobot-v1", [4], [{}])
+    assert (sweep.base.env, sweep.seeds, drawn_settings(sweep)) == ("Acrobot-v1", [4], [{}])
 
 
 @pytest.mark.parametrize(

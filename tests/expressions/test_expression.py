@@ -149,8 +149,10 @@ def test_every_form_survives_export_to_onnx(build):
         np.r_[np.random.default_rng(1).uniform(-3, 3, (20, 3)), np.eye(3) * 0.7].astype(np.float32),
     )
     flat = Value(tape, "flat", arrays.float32).to(arrays.float64)
-    results = {f"e{i}": (each.evaluate(flat, arrays), None) for i, each in enumerate(expressions)}
-    graph = tape.graph(helper.make_tensor_value_info("flat", arrays.float32, None), results)
+    results = {
+        f"e{i}": (each.evaluate(flat, arrays), arrays.float32, None) for i, each in enumerate(expressions)
+    }
+    graph = tape.graph([helper.make_tensor_value_info("flat", arrays.float32, None)], results)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", arrays.OPSET)])
     outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"flat": rows})
     for expression, output in zip(expressions, outputs, strict=True):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from rllib_ntk import ConstrainedPGConfig, load_policy
+from rllib_ntk.experiment.sweep import load_sweep
+from rllib_ntk.rllib.tuning_folder import SweepFolder
 from rllib_ntk.runs.evaluation import evaluate_run
 from rllib_ntk.runs.report import write_report
 from rllib_ntk.runs.verify import verify_run
@@ -63,3 +65,12 @@ def test_the_commands_read_the_run(stored):
 
 def test_the_sweep_is_reported(stored):
     assert "brake" in write_report([stored / "sweep"]).read_text(encoding="utf-8")
+
+
+def test_a_sweep_of_format_1_goes_on_with_the_values_that_it_drew(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "unstarted-sweep-1", tmp_path / "stored")
+    drawn = [trial["parameters"] for trial in json.loads((folder / "out/sweep.json").read_text())["trials"]]
+    for _ in range(2):  # the second time, from the present format
+        opened = SweepFolder(folder / "out", load_sweep(folder / "sweep.yaml"), resume=True)
+        assert [trial.parameters for trial in opened.trials.values()] == drawn and opened.count == 4
+        opened.save()

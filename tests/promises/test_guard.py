@@ -22,8 +22,9 @@ def untrained(space, *rules, actions=2):
 
 
 def test_threads_share_a_policy_whose_cache_stays_small(monkeypatch):
-    monkeypatch.setattr("rllib_ntk.policy.guard.CACHED_PATTERNS", 16)
+    monkeypatch.setattr("rllib_ntk.policy.active_sets.CACHED_PATTERNS", 16)
     masks = [Rule(when=f"obs[{i}] > 0", action=i, at_most=0) for i in range(12)]
+    masks.append(Rule(when="obs[0] > 0.5", action=12, at_least=0.5))  # masks alone need no cache
     policy, interval = untrained(spaces.Box(-1, 1, (12,)), *masks, actions=13), sys.getswitchinterval()
     states = np.random.default_rng(0).uniform(-1, 1, (600, 12))
     sys.setswitchinterval(1e-6)
@@ -34,7 +35,7 @@ def test_threads_share_a_policy_whose_cache_stays_small(monkeypatch):
         sys.setswitchinterval(interval)
     assert not any(action < 12 and state[action] > 0 for state, action in zip(states, actions, strict=True))
     assert not policy.probs(states)[:, :12][states > 0].any()
-    assert len(policy.guard._cache) < 16 + 4
+    assert len(policy.guard.active_sets._cache) in range(1, 16 + 4)
 
 
 def test_the_largest_float_is_obeyed_and_does_not_spoil_learning(train, tmp_path):

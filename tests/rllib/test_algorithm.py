@@ -91,11 +91,6 @@ def test_callbacks_and_evaluation_do_not_change_the_run(unbroken_run, tmp_path):
     assert seen == [False, False, 4, True] * 2
 
 
-def test_a_callback_that_would_never_be_called_is_refused(tmp_path):
-    with pytest.raises(InputError, match="callbacks for episodes"):
-        config(tmp_path).callbacks(on_episode_end=lambda **_: None).build_algo()
-
-
 def test_the_config_survives_a_dict_and_a_copy(tmp_path):
     original = config(tmp_path).training(gamma=0.5, clip_param=0.1).env_runners(num_env_runners=3)
     for copied in ConstrainedPGConfig().update_from_dict(original.to_dict()), original.copy():

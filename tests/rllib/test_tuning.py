@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from rllib_ntk.rllib.algorithm import ConstrainedPG
 from rllib_ntk.rllib.tuning import run_sweep
 from rllib_ntk.rllib.tuning_folder import SweepFolder
 from rllib_ntk.rllib.tuning_schedulers import scheduler_for
+from rllib_ntk.rllib.tuning_search import drawn_settings
 from rllib_ntk.rllib.tuning_trial import SweepTrial
 from rllib_ntk.storage.folder import RunFolder
 
@@ -119,7 +121,7 @@ def test_a_trial_that_pbt_cloned_is_a_run_folder_with_its_final_parameters(ray_s
     file = write_sweep(tmp_path, search=search, scheduler={"kind": "pbt", "env_steps": 384})
     run_sweep(file, tmp_path / "out")
 
-    trials, starts = trials_in(tmp_path / "out"), load_sweep(file).settings()
+    trials, starts = trials_in(tmp_path / "out"), drawn_settings(load_sweep(file))
     assert trials[1]["cloned"]
     assert trials[1]["parameters"] != starts[1]
     for trial in trials:
@@ -235,3 +237,39 @@ def test_a_plain_tuner_searches_inside_our_config_and_leaves_run_folders(ray_ses
     assert (experiment.algorithm.lr, experiment.seed) == (result.config["lr"], result.config["seed"])
     assert (experiment.algorithm.dual.step, result.metrics["env_steps"]) == (0.7, 256)
     assert result.metrics["score"] > 0 == result.metrics["shortfall"]
+
+
+def test_optuna_chooses_goes_on_after_a_stop_and_mlflow_gets_every_metric(ray_session, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    import mlflow
+
+    uri, out, file = (tmp_path / "mlruns").as_uri(), tmp_path / "out", tmp_path / "sweep.json"
+    search = {"algorithm.lr": {"log_uniform": [1e-4, 1e-2]}, "algorithm.hidden": [[4], [8, 8]]}
+    keys = {
+        "experiment": {"env": "CartPole-v1", "stop": {"env_steps": 1024}},
+        "seeds": [0, 1],
+        "samples": 2,
+        "search": search,
+    }
+    file.write_text(
+        json.dumps(
+            keys | {"searcher": "optuna", "loggers": {"mlflow": {"tracking_uri": uri}}, "cpus_per_trial": 5}
+        )
+    )
+    assert [entry["seeds"] for entry in run_sweep(file, out)] == [[0, 1], [0, 1]]
+    client = mlflow.MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name("rllib-ntk").experiment_id])
+    assert (
+        len(runs) == 4
+        and {"policy_loss", "score", "env_runners/episode_return_mean"} <= runs[0].data.metrics.keys()
+    )
+
+    stored = json.loads((out / "sweep.json").read_text())
+    for trial in stored["trials"][2:]:
+        shutil.rmtree(out / trial["folder"])
+    (out / "sweep.json").write_text(json.dumps(stored | {"trials": stored["trials"][:2]}))
+    ranking = run_sweep(file, out, resume=True)
+    assert len(ranking) == 2 and stored["trials"][0]["parameters"] in [
+        entry["parameters"] for entry in ranking
+    ]
