@@ -9,13 +9,13 @@ ARG DEVICE
 
 # torch has a layer of its own, as it is most of the image. Its default build brings CUDA along.
 RUN if [ "$DEVICE" = cpu ]; then index="--index-url https://download.pytorch.org/whl/cpu"; fi \
-    && pip install --no-cache-dir $index "torch>=2.11,<3"
+    && pip install --no-cache-dir $index torch==2.13.0
 
-COPY --chown=1000:100 pyproject.toml README.md LICENSE /home/ray/rllib-ntk/
+COPY --chown=1000:100 pyproject.toml constraints.txt README.md LICENSE /home/ray/rllib-ntk/
 COPY --chown=1000:100 rllib_ntk /home/ray/rllib-ntk/rllib_ntk
 COPY --chown=1000:100 tune_configs /home/ray/tune_configs
 # Every node of a cluster must run the same Ray, so pip may not move it.
-RUN pip install --no-cache-dir "ray[rllib,default]==${RAY_VERSION}" /home/ray/rllib-ntk
+RUN pip install --no-cache-dir -c /home/ray/rllib-ntk/constraints.txt "ray[rllib,default]==${RAY_VERSION}" /home/ray/rllib-ntk
 
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 WORKDIR /home/ray

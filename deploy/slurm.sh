@@ -29,7 +29,9 @@ trap 'kill "${steps[@]}" 2>/dev/null || true; rm -f "$RAY_AUTH_TOKEN_PATH"' EXIT
 python -c 'import secrets; print(secrets.token_hex(32))' >"$RAY_AUTH_TOKEN_PATH"
 
 head=$SLURMD_NODENAME # where this script runs
+# Debian and Ubuntu resolve a host's own name to 127.0.1.1, which no other node can reach.
 ip=$(python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "$head")
+case $ip in 127.0.1.*) ip=$(hostname -I | cut -d ' ' -f 1) ;; esac
 address=$ip:${RAY_PORT:-6379}
 start=(ray start --block --num-cpus="$SLURM_CPUS_PER_TASK")
 

@@ -1,5 +1,6 @@
 """Twin critics of states and actions, each with outputs for the reward and for every cost."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from rllib_ntk.agents.popart import PopArt
+from rllib_ntk.policy.convolutions import convolutions
+from rllib_ntk.spaces.observations import Image
 
 
 class ActionValues(PopArt):
@@ -16,8 +19,12 @@ class ActionValues(PopArt):
     normalisation keeps it from running away at actions that were never tried (Ball et al., 2023).
     """
 
-    def __init__(self, inputs: int, hidden: list[int], options: int, signals: int) -> None:
+    def __init__(
+        self, inputs: int, hidden: list[int], options: int, signals: int, images: Sequence[Image] = ()
+    ) -> None:
         super().__init__(signals)
+        self.convolutions: nn.Module | None
+        self.convolutions, inputs = convolutions(images, inputs) if images else (None, inputs)
         self.shape = max(1, options), signals
         shapes = list(pairwise([inputs, *hidden, self.shape[0] * signals]))
         self.weights = [nn.Parameter(torch.zeros(2, width, outputs)) for width, outputs in shapes]
@@ -29,7 +36,7 @@ class ActionValues(PopArt):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[2, n, options, signals], standardised."""
-        hidden = inputs.expand(2, -1, -1)
+        hidden = (self.convolutions(inputs) if self.convolutions else inputs).expand(2, -1, -1)
         for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
             hidden = layer_norm(torch.baddbmm(bias, hidden, weight), bias.shape[-1:]).relu_()
         return torch.baddbmm(self.biases[-1], hidden, self.weights[-1]).unflatten(2, self.shape)

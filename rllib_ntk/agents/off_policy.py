@@ -68,7 +68,9 @@ class OffPolicy(Agent):
         self.actions, self.size = problem.actions, self.settings.minibatch or 1
         with seeded(rng):
             widths = encoder.size + self.actions.ordered, self.settings.critic_hidden or []
-            self.critics = ActionValues(*widths, self.actions.options, 1 + len(problem.limits))
+            self.critics = ActionValues(
+                *widths, self.actions.options, 1 + len(problem.limits), encoder.images
+            )
         weights = trainable(self.critics.to(encoder.mean.device))
         self.critic_optimiser = Optimiser(weights, "adam", self.settings.critic_lr or 0, clips=False)
         self.optimiser.max_norm = self.settings.grad_clip

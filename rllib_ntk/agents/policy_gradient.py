@@ -18,6 +18,7 @@ from rllib_ntk.experiment.settings import value_at
 from rllib_ntk.policy.encoder import Layer
 
 SLOWEST, POWER, FULL_FROM = 0.1, 0.75, 0.5  # of the learning-rate schedule
+MOST_FRAMES = 256  # in a minibatch, by default
 METRICS = "policy_loss", "entropy", "kl", "clip_fraction"
 
 
@@ -46,6 +47,8 @@ class PolicyGradient(Agent):
 
     def update(self, rollout: Rollout) -> dict[str, float]:
         size, length = self.settings.minibatch or -(-len(rollout) // self.minibatches), self.lagrangian.length
+        if self.policy.network.encoder.images and self.bootstraps:
+            size = self.settings.minibatch or min(size, MOST_FRAMES)
         if self.value_function:
             advantages, metrics = self.value_function.learn(rollout, length, size, self.rng)
         else:
@@ -71,8 +74,10 @@ class PolicyGradient(Agent):
 
     def _descend(self, rollout: Rollout, advantages: np.ndarray, size: int) -> dict[str, float]:
         policy, tensor, count = self.policy, self.policy.tensor, len(rollout)
-        inputs = policy.network.encoder(tensor(rollout.observations))
-        old_logp, weights = tensor(rollout.logp).to(inputs.dtype), tensor(advantages).to(inputs.dtype)
+        inputs, encode = policy.network.encoder.when_needed(tensor(rollout.observations))
+        old_logp, weights = (
+            tensor(each).to(policy.network.encoder.dtype) for each in (rollout.logp, advantages)
+        )
         steps = inputs, tensor(rollout.actions), tensor(rollout.cells), old_logp, weights
         active = policy.guard.at(rollout.observations, rollout.fired, rollout.masks, policy.guarded)
         bonus = value_at(self.settings.entropy, self.lagrangian.env_steps)
@@ -85,7 +90,7 @@ class PolicyGradient(Agent):
                 shard = self.group.shard(end - start)
                 mine = slice(start + shard.start, start + shard.stop)
                 inputs, actions, cells, old_logp, weights = (each[mine] for each in shuffled)
-                outputs = policy.network.mlp(inputs)
+                outputs = policy.network.mlp(encode(inputs))
                 logp, entropy = policy.head.evaluate(
                     outputs, actions, cells, active and active.rows(order[mine])
                 )

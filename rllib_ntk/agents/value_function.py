@@ -1,5 +1,6 @@
 """Advantages from the critics, and the critics' own training."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,9 @@ class ValueFunction:
     def __init__(self, policy: Policy, settings: Settings, bootstraps: bool, group: ProcessGroup) -> None:
         self.policy, self.settings, self.bootstraps, self.group = policy, settings, bootstraps, group
         encoder, budgets = policy.network.encoder, len(policy.problem.limits)
-        self.critics = Critics(encoder.size + bool(budgets), settings.critic_hidden or [], 1 + budgets)
+        self.critics = Critics(
+            encoder.size + bool(budgets), settings.critic_hidden or [], 1 + budgets, encoder.images
+        )
         self.optimiser = Optimiser(
             trainable(self.critics.to(encoder.mean.device)), "adam", settings.critic_lr or 0
         )
@@ -51,9 +54,10 @@ class ValueFunction:
         while len(self.recent) > 1 and sum(map(len, self.recent)) > room:
             del self.recent[0]
         steps, count, size = Rollout.join(self.recent), len(rollout), min(size, len(rollout))
-        inputs = self._inputs(steps)
-        mine = self.critics.values(inputs[self.group.shard(len(inputs))])
-        values, reached = np.split(self.group.gather(mine, len(inputs)).cpu().numpy(), [len(steps)])
+        inputs, total = self._inputs(steps), len(steps) + len(steps.reached)
+        own = torch.arange(total, device=self.critics.mean.device)[self.group.shard(total)]
+        mine = torch.cat([self.critics.values(inputs(rows)) for rows in own.split(max(size, room))])
+        values, reached = np.split(self.group.gather(mine, total).cpu().numpy(), [len(steps)])
         after, trace = (reached, self.settings.gae_lambda) if self.bootstraps else (0.0, 1.0)
         advantages, returns = advantages_and_targets(
             steps,
@@ -70,10 +74,7 @@ class ValueFunction:
         draws = rng.integers(len(steps), size=((self.settings.epochs or 1) * -(-count // size), size))
         rows = self.policy.tensor(draws[:, self.group.shard(size)])
         for chosen, wanted, counted in zip(rows, targets[rows].mT, at_stake[rows].mT / size, strict=True):
-            loss = (
-                counted
-                * mse_loss(self.critics.forward(inputs.index_select(0, chosen)), wanted, reduction="none")
-            ).sum()
+            loss = (counted * mse_loss(self.critics.forward(inputs(chosen)), wanted, reduction="none")).sum()
             self.optimiser.step(self.group.sum(self.optimiser.gradient(loss)))
         if count > room / 2:
             self.recent.clear()  # the next rollout would push it out, so it need not be checkpointed
@@ -82,15 +83,19 @@ class ValueFunction:
             "explained_variance": explained_variance(values[-count:, 0], returns[-count:, 0]),
         }
 
-    def _inputs(self, steps: Rollout) -> Tensor:
-        """For the steps, then the ends of their segments. A cost's sum ends at the time limit, so time counts."""
-        states = self.policy.tensor(np.concatenate([steps.observations, steps.reached]))
-        inputs = self.policy.network.encoder(states).float()
+    def _inputs(self, steps: Rollout) -> Callable[[Tensor], Tensor]:
+        """By row: the steps, then the ends of their segments. A cost's sum ends at the time limit, so time counts."""
+        states, encode = self.policy.network.encoder.when_needed(
+            self.policy.tensor(np.concatenate([steps.observations, steps.reached]))
+        )
         if not self.policy.problem.limits:
-            return inputs
+            return lambda rows: encode(states.index_select(0, rows)).float()
         times = np.append(steps.timesteps, steps.timesteps[steps.last] + 1)
         self.longest_episode = max(self.longest_episode, int(times.max()))
-        return torch.column_stack([inputs, self.policy.tensor(2 * times / self.longest_episode - 1).float()])
+        clock = self.policy.tensor(2 * times[:, None] / self.longest_episode - 1).float()
+        return lambda rows: torch.cat(
+            [encode(states.index_select(0, rows)).float(), clock.index_select(0, rows)], 1
+        )
 
     def state(self) -> dict[str, Any]:
         return self.centring.state() | {

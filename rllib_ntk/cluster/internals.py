@@ -8,12 +8,14 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import ray
+import torch
 from ray._private import ray_constants
 from ray._private.node import Node
 from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.rllib.algorithms import utils
 from ray.rllib.core.learner import learner_group
+from ray.rllib.core.learner.torch import torch_learner
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.train.backend import BackendConfig
 from ray.tune.registry import ENV_CREATOR, _global_registry
@@ -79,7 +81,16 @@ def start_runners(config: Any) -> tuple[EnvRunnerGroup, dict[int, Any]]:
 
 def start_learners(config: Any, module_spec: Any) -> tuple[Any, Any, list[Any]]:
     """The group, its local learner and its actors. RLlib's own process group would listen on every interface."""
-    with _replaced(learner_group, "_get_backend_config", lambda *_: BackendConfig()):
+    is_local = (
+        config.num_gpus_per_learner and not config.num_learners
+    )  # asked for its device, Ray would start itself
+    get_device = (
+        (lambda *_: torch.device("cuda", config.local_gpu_idx)) if is_local else torch_learner.get_device
+    )
+    with (
+        _replaced(learner_group, "_get_backend_config", lambda *_: BackendConfig()),
+        _replaced(torch_learner, "get_device", get_device),
+    ):
         group = config.build_learner_group(rl_module_spec=module_spec)
     group._is_shut_down = True  # or its destructor could start a new Ray after this one has ended
     return group, group._learner, list(group._workers or [])

@@ -3,13 +3,13 @@
 from typing import Any
 
 import ray
-from ray.exceptions import ObjectLostError, RayActorError, RayError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError
 
 from rllib_ntk.cluster import internals, remote
 from rllib_ntk.errors import EnvironmentFault, InputError
 
 GRACE_SECONDS = 3
-_DEATHS = (RayActorError, ObjectLostError)
+_DEATHS = (RayActorError, ObjectLostError, OutOfMemoryError)  # the last is from Ray's memory monitor
 
 
 class LearnerLost(RuntimeError):

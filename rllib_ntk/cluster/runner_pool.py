@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 import ray
-from ray.exceptions import ObjectLostError, RayActorError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError
 
 from rllib_ntk.cluster import internals, remote
 from rllib_ntk.errors import EnvironmentFault
@@ -34,7 +34,7 @@ class RunnerPool:
             index = pending.pop(ready)
             try:
                 answers[index] = remote.result(ready)
-            except (RayActorError, ObjectLostError) as error:
+            except (RayActorError, ObjectLostError, OutOfMemoryError) as error:
                 deaths[index] += 1
                 self._revive(index, deaths[index], error)
                 pending[remote.submit(self.actors[index], method, stored, **own[index])] = index

@@ -4,9 +4,10 @@ import numpy as np
 
 from rllib_ntk.collect.collector import Actor, Collector, Copies
 from rllib_ntk.collect.single import SingleCollector
+from rllib_ntk.collect.vector import VectorCollector
 from rllib_ntk.constraints.problem import Problem
 
-COLLECTORS: list[type[Collector]] = [SingleCollector]
+COLLECTORS: list[type[Collector]] = [VectorCollector, SingleCollector]
 
 
 def collector_for(

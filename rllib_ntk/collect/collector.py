@@ -9,6 +9,7 @@ import numpy as np
 from rllib_ntk.collect.rollout import Episode, Rollout
 from rllib_ntk.constraints.costs import Steps
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.errors import InputError
 from rllib_ntk.policy.deciding import Decision
 from rllib_ntk.policy.guard import Guard
 
@@ -37,7 +38,13 @@ class Copies:
 
     def __getitem__(self, number: int) -> Any:
         while number >= len(self._made):
-            self._made.append(self._make(len(self._made)))
+            try:
+                self._made.append(self._make(len(self._made)))
+            except InputError as error:
+                advice = (
+                    "One copy was made. If there can be no more, write `resources: {envs_per_runner: 1}`."
+                )
+                raise InputError(f"{error} {advice}") from error
         return self._made[number]
 
     def close(self) -> None:
@@ -51,6 +58,7 @@ class Request(NamedTuple):
     steps: int | None = None
     episodes: int | None = None
     correlation: float = 0.0  # of a continuous action's noise, from one step to the next
+    seconds: float = np.inf  # after which fewer steps will do
 
 
 class Trace:
@@ -147,6 +155,18 @@ class Collector(ABC):
             self.memory[copies] = self.problem.remembered(observations, applied)
         return applied
 
+    def settled(self, reached: np.ndarray, trace: Trace, terminated: Any) -> np.ndarray:
+        """Nothing is chosen after termination, so a number that is not finite there keeps its value from before.
+
+        One that a cost reads is left, to be refused: it might be the very thing that the budget is about.
+        """
+        if not np.any(terminated) or (finite := np.isfinite(reached)).all():
+            return reached
+        finite[:, self.problem.costs.features] = True
+        return np.where(
+            ~finite & np.array(terminated)[:, None], trace.decisions[-1][0][:, : reached.shape[1]], reached
+        ).astype(reached.dtype)
+
     def assemble(self, trace: Trace) -> Rollout:
         """Compute the costs, sort the steps into segments, and add those to their episodes."""
         observations, masks, actions, cells, logp, applied, fired, acted = map(
@@ -154,7 +174,12 @@ class Collector(ABC):
         )
         copies, timesteps, rewards, terminated, truncated = np.concatenate(trace.scalars, dtype=np.float64).T
         reached, reached_masks = map(np.concatenate, zip(*trace.reached, strict=True))
-        terminated, truncated = terminated > 0, truncated > 0
+        terminated, truncated, trace.decisions, trace.reached = (
+            terminated > 0,
+            truncated > 0,
+            [],
+            [],
+        )  # frames are large
         steps = Steps(reached, applied, rewards, terminated, truncated, np.concatenate(trace.readings))
         if self.cost_memory.size:
             steps = steps._replace(memory=self._cost_memory(trace, observations, steps))

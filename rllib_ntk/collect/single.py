@@ -1,6 +1,7 @@
 """A collector for ordinary environments, which it steps one after another."""
 
 from collections.abc import Iterator
+from time import monotonic
 from typing import Any
 
 import gymnasium
@@ -12,6 +13,7 @@ from rllib_ntk.collect.sub_environment import SubEnvironment
 from rllib_ntk.constraints.problem import Problem
 
 MAX_WAIT = 10_000  # steps that a request for whole episodes waits for one to end
+LEAST_STEPS = 16  # of a rollout that runs out of time
 _BY_COPY = "totals", "noise", "memory", "cost_memory"
 
 
@@ -37,10 +39,10 @@ class SingleCollector(Collector):
         return self.problem.observations.flatten_batch(np.array(states))
 
     def sample(self, request: Request) -> Rollout:
-        (steps, episodes, correlation), trace = request, Trace()
+        (steps, episodes, correlation, seconds), trace, began = request, Trace(), monotonic()
         if episodes is None:
             assert steps, "ask for steps or episodes"
-            while trace.size < steps:
+            while trace.size < steps and not (trace.size >= LEAST_STEPS and monotonic() > began + seconds):
                 self._tick(np.arange(min(self.count, steps - trace.size)), trace, None, correlation)
             return self.assemble(trace)
         waited = dict.fromkeys(self.running(), 0)
@@ -123,7 +125,9 @@ class SingleCollector(Collector):
             trace.size += 1
         reached, masks = self._seen(subs)
         if self.problem.observations.raw.invalid(reached).any():
-            for sub in subs:
+            reached = self.settled(reached, trace, [each[3] for each in scalars])
+            for sub, observation in zip(subs, reached, strict=True):
+                sub.observation = observation
                 sub.check(episode)
         trace.reached.append((self.with_memory(copies, reached), masks))
         trace.scalars.append(scalars)

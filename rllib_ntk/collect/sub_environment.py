@@ -9,6 +9,7 @@ import numpy as np
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.envs.importing import describe
+from rllib_ntk.envs.making import Scenarios
 from rllib_ntk.errors import EnvironmentFault
 
 MAX_REPLAY = 100_000  # steps; a longer episode is not resumed from a checkpoint but started afresh
@@ -23,7 +24,7 @@ class SubEnvironment:
     def __init__(self, env: gymnasium.Env, problem: Problem) -> None:
         self.env, self.problem = env, problem
         self.layout = layout = problem.observations.raw
-        self.flatten, self.observation = layout.flatten, np.zeros(layout.size, layout.dtype)
+        self.flatten, self.observation = layout.stored, np.zeros(layout.size, layout.storage)
         self.first, self.running = self.observation, False
         self.reads_mask, self.mask = bool(problem.mask and problem.mask.given), np.zeros(0, bool)
         self.seed = self.timestep = 0
@@ -31,6 +32,7 @@ class SubEnvironment:
         self.actions: list[Any] = []
 
     def start(self, seed: int, episode: int) -> None:
+        seed = self.env.scenario(seed) if isinstance(self.env, Scenarios) else seed
         self.seed, self.timestep, self.actions = seed, 0, []
         try:
             result = self.env.reset(seed=seed)

@@ -4,7 +4,7 @@ import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from operator import getitem
 from typing import Any
 
@@ -49,18 +49,17 @@ class ActionMask:
     def _wrong_size(self, size: int) -> str:
         return f"has {size:,} entries, and must have {self.size:,}: one for each value of each discrete part"
 
-    def read(self, env: Any, info: Mapping[Any, Any]) -> np.ndarray:
-        """bool [given], after a reset or a step."""
+    def read(self, env: Any, info: Mapping[Any, Any], copies: int | None = None) -> np.ndarray:
+        """bool [given], after a reset or a step; or [copies, given] of a vector environment."""
         try:
-            found: Any = (
-                env.get_wrapper_attr(self.method) if self.method else reduce(getitem, self.path, info)
-            )
+            found: Any = _method(env, self.method) if self.method else reduce(getitem, self.path, info)
         except (AttributeError, KeyError, IndexError, TypeError):
             keys = "" if self.method else f" Its keys are: {', '.join(map(str, info)) or 'none'}."
             raise EnvironmentFault(f"action_mask: the environment gave no {self.source}.{keys}") from None
-        return self.checked(found() if self.method else found, EnvironmentFault)
+        legal = self.checked(found() if self.method else found, EnvironmentFault, copies or 1)
+        return legal.reshape(copies, -1) if copies else legal
 
-    def checked(self, mask: Any, error: type[Exception] = InputError) -> np.ndarray:
+    def checked(self, mask: Any, error: type[Exception] = InputError, copies: int = 1) -> np.ndarray:
         """A copy, flat. It may be one array, or one for each part."""
         try:
             flags = mask if type(mask) is np.ndarray else np.concatenate(list(_arrays(mask)), axis=None)
@@ -72,8 +71,8 @@ class ActionMask:
             raise error(
                 f"action_mask: {reprlib.repr(mask)} must hold 1 or True for a legal action, and else 0."
             )
-        if len(legal) != self.size:
-            raise error(f"action_mask: {self.source} {self._wrong_size(len(legal))}.")
+        if len(legal) != copies * self.size:
+            raise error(f"action_mask: {self.source} {self._wrong_size(len(legal) // copies)}.")
         return legal
 
     def of(self, flat: Any, given: Any) -> Any:
@@ -81,6 +80,12 @@ class ActionMask:
         if not self.features:
             return given
         return flat[:, self.features] > 0 if given is None else (flat[:, self.features] > 0) & given
+
+
+def _method(env: Any, name: str) -> Any:
+    if hasattr(env, "get_wrapper_attr"):
+        return env.get_wrapper_attr(name)
+    return getattr(env.unwrapped, name, None) or partial(env.unwrapped.call, name)
 
 
 def _arrays(mask: Any) -> Iterator[np.ndarray]:
@@ -109,6 +114,6 @@ def mask_on_offer(env: Any, observations: ObservationLayout, actions: ActionLayo
     for source in filter(_USUAL.search, [*sources, "action_masks()"]):
         with suppress(Exception):
             if (mask := ActionMask(source, observations, actions)).given:
-                mask.read(env, info)
+                mask.read(env, info, getattr(env, "num_envs", None))
             return source
     return None

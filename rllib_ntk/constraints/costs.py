@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ntk.constraints.info import NONZERO, InfoReader, fact_of, finite_number
+from rllib_ntk.constraints.info import NONZERO, InfoReader, fact_of, finite_number, row_of
 from rllib_ntk.constraints.limits import Limit
 from rllib_ntk.constraints.monitors import Monitors
 from rllib_ntk.expressions.expression import Expression, Program
@@ -42,6 +42,7 @@ class Costs:
         inputs = dict.fromkeys(self._program.step_inputs + self.monitors.program.step_inputs)
         self._info_nodes = [node for node in inputs if node.op.startswith("info")]
         self._reader = InfoReader(self._info_nodes)
+        self.width = len(self._info_nodes) + sum(callable(limit.cost) for limit in limits)  # of the readings
         self._functions = {i: limit.cost for i, limit in enumerate(limits) if callable(limit.cost)}
 
     def read(
@@ -54,6 +55,26 @@ class Costs:
                 self._call(self._limits[column], function, flat, action, reward, terminated, info)
             )
         return readings
+
+    def read_batch(self, steps: Steps, info: Mapping, rows: np.ndarray, seen: set[str]) -> np.ndarray:
+        """`read`, for the `steps` that those `rows` of a vector environment took."""
+        readings = self._reader.read_batch(info, rows, seen)
+        if not self._functions:
+            return readings
+        each = zip(
+            steps.observations,
+            self._actions.for_env(steps.actions),
+            steps.rewards,
+            steps.terminated,
+            rows,
+            strict=True,
+        )
+        return np.array([self.read(*step, row_of(info, row), seen) for *step, row in each])  # type: ignore[call-arg]
+
+    @property
+    def features(self) -> list[int]:
+        """Those of the state reached that a cost may read."""
+        return list(range(self._observations.size)) if self._functions else self._program.columns.tolist()
 
     def __call__(self, steps: Steps) -> np.ndarray:
         """float64 [n, budgets]."""

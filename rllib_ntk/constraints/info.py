@@ -7,14 +7,16 @@ whether a number was ever zero or not (`stats.hit == 0`, `stats.hit != 0`).
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from rllib_ntk.errors import EnvironmentFault, InputError
 from rllib_ntk.expressions.graph import Node
+from rllib_ntk.expressions.operations import as_printed
 from rllib_ntk.spaces.parts import Path
 
 TYPO_SIMILARITY = 0.75  # "cots" and "cost" just reach it
@@ -56,6 +58,56 @@ class InfoReader:
                 if matches or (isinstance(value, str) and len(seen) < MAX_FACTS):
                     seen.add(f"{_address(path)} == {str(value)!r}")
         return numbers
+
+    def read_batch(self, info: Mapping[Any, Any], rows: np.ndarray, seen: set[str]) -> np.ndarray:
+        """[rows, nodes], from a vector environment's `info`. A few of the rows are enough to add to `seen`."""
+        numbers, telling = np.zeros((len(rows), len(self._reads))), {0}
+        for column, (path, text, fact) in enumerate(self._reads):
+            values, given = _column(info, path, rows)
+            if text is not None:
+                numbers[given, column] = values == text
+            elif values.dtype.kind in "biuf" and values.size == len(values) and np.isfinite(values).all():
+                plain = values.ravel().astype(np.float64)
+                numbers[given, column] = as_printed(plain) if values.dtype == np.float32 else plain
+            else:
+                numbers[given, column] = [finite_number(value, "info.", fact) for value in values]
+            for wanted, where in (
+                (fact + ZERO, given & (numbers[:, column] == 0)),
+                (fact + NONZERO, numbers[:, column] != 0),
+            ):
+                if (wanted if text is None else fact) not in seen:
+                    telling.add(int(where.argmax()))
+        for row in telling if len(rows) else ():
+            self.read(row_of(info, rows[row]), seen)
+        return numbers
+
+
+def row_of(info: Mapping[Any, Any], row: int) -> dict[Any, Any]:
+    """One copy's part of a vector environment's `info`, where `_key` says which copies have `key`."""
+    return {
+        key: row_of(value, row) if isinstance(value, Mapping) else value[row] if np.ndim(value) else value
+        for key, value in info.items()
+        if not (str(key).startswith("_") and str(key)[1:] in map(str, info))
+        and (f"_{key}" not in info or info[f"_{key}"][row])
+    }
+
+
+def _column(info: Any, path: Path, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values at `path` of those `rows` that have one, and which do."""
+    given, depth = np.ones(len(rows), bool), 0
+    while isinstance(info, Mapping) and depth < len(path) and path[depth] in info:
+        given &= info[f"_{path[depth]}"][rows] if f"_{path[depth]}" in info else True
+        info, depth = info[path[depth]], depth + 1
+    if isinstance(info, Mapping):
+        return np.zeros(0), given & False
+    values = np.asarray(info)[rows[given]] if np.ndim(info) else np.full(given.sum(), info)
+    if values.dtype != object:
+        with suppress(IndexError):
+            return values[cast("Any", (slice(None), *path[depth:]))], given
+        return np.zeros(0), given & False
+    found = [_look_up(value, path[depth:], set()) for value in values]
+    given[given] = [value is not None for value in found]
+    return np.fromiter((value for value in found if value is not None), object), given
 
 
 def _look_up(value: Any, path: Path, seen: set[str]) -> Any:

@@ -1,4 +1,4 @@
-"""Forward and back through a stack of linear layers, by hand.
+"""Forward and back through a stack of linear layers and convolutions, by hand.
 
 The kernel needs each layer's inputs and output gradients, which autograd does not hand out.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input
 
 _ELEMENTWISE = (
     nn.ReLU,
@@ -23,6 +24,7 @@ _ELEMENTWISE = (
     nn.Identity,
 )
 _NUMPY_PAYS_FROM = 500_000  # multiplications
+_PATCHED = 2  # states
 _LONG, _FEW = 1000, 32  # terms in each sum, and rows
 
 
@@ -39,14 +41,69 @@ class Factor(NamedTuple):
         return [weight, self.gradients.sum(0)] if self.bias else [weight]
 
 
+class Planes(nn.Module):
+    """Rows of pixels as [n, channels, height, width]."""
+
+    def __init__(self, shape: tuple[int, ...], channels_last: bool) -> None:
+        super().__init__()
+        self.shape, self.channels_last = shape, channels_last
+
+    def forward(self, rows: Tensor) -> Tensor:
+        planes = rows.reshape(-1, *self.shape)
+        return planes.permute(0, 3, 1, 2) if self.channels_last else planes
+
+
+class Branches(nn.Module):
+    """Each stack reads its own span of the inputs. Their outputs are joined, followed by the inputs that none read."""
+
+    rest: Tensor
+
+    def __init__(self, spans: Sequence[slice], stacks: Sequence[nn.Sequential], inputs: int) -> None:
+        super().__init__()
+        self.spans, self.registered, self.stacks = spans, nn.ModuleList(stacks), list(stacks)
+        unread = np.delete(np.arange(inputs), np.r_[tuple(spans)])
+        self.register_buffer("rest", torch.from_numpy(unread), persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.joined(
+            [stack(inputs[:, span]) for stack, span in zip(self.stacks, self.spans, strict=True)], inputs
+        )
+
+    def joined(self, outputs: list[Tensor], inputs: Tensor) -> Tensor:
+        return (
+            torch.cat([*outputs, inputs[:, self.rest]], 1)
+            if len(outputs) > 1 or self.rest.numel()
+            else outputs[0]
+        )
+
+
+_RESHAPING = Planes, nn.Flatten, nn.Unflatten, nn.MaxPool2d, nn.AvgPool2d
+
+
 def linear_stack(network: nn.Module) -> list[nn.Module] | None:
     """The network's layers in order if its kernel factors, else None."""
     layers = list(_unnested(network))
-    if not all(map(_is_plain, layers)):
+    inner = (
+        [each for stack in layers[0].stacks for each in stack]
+        if layers and type(layers[0]) is Branches
+        else None
+    )
+    if not all(map(_is_plain, layers if inner is None else inner + layers[1:])) or not _reads_rows(layers):
         return None
     weights = [weight for layer in layers for weight in layer._parameters.values() if weight is not None]
     own = len(set(map(id, weights))) == len(weights)
     return layers if own and all(weight.requires_grad for weight in weights) else None
+
+
+def _reads_rows(layers: list[nn.Module]) -> bool:
+    """Whether each linear layer gets one row for each state."""
+    is_flat = True
+    for layer in layers:
+        if type(layer) is nn.Linear and not is_flat:
+            return False
+        flattens = type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1)
+        is_flat = flattens or (is_flat and not isinstance(layer, _RESHAPING))
+    return True
 
 
 def _unnested(network: nn.Module) -> Iterator[nn.Module]:
@@ -58,10 +115,16 @@ def _unnested(network: nn.Module) -> Iterator[nn.Module]:
 
 
 def _is_plain(layer: nn.Module) -> bool:
-    if type(layer) is nn.Linear:
+    if type(layer) in (nn.Linear, nn.Conv2d):
         known = list(layer._parameters) == ["weight", "bias"]
+        if type(layer) is nn.Conv2d:
+            known &= (
+                layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+            )
     else:
-        known = type(layer) in _ELEMENTWISE and not (layer._parameters or vars(layer).get("inplace"))
+        known = type(layer) in (*_ELEMENTWISE, *_RESHAPING) and not (
+            layer._parameters or vars(layer).get("inplace")
+        )
     return known and not (layer._modules or _is_hooked(layer))
 
 
@@ -73,13 +136,25 @@ def _is_hooked(module: nn.Module) -> bool:
 def forward(layers: Sequence[nn.Module], inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Factor]]]:
     """The outputs, and the pass back from a gradient in them."""
     linear = [depth for depth, layer in enumerate(layers) if type(layer) is nn.Linear]
-    hidden, seen, pull_backs = inputs.detach(), [], []
+    weighted = [
+        depth for depth, layer in enumerate(layers) if type(layer) in (nn.Linear, nn.Conv2d, Branches)
+    ]
+    hidden, seen, pull_backs, branches = inputs.detach(), [], [], []
     pull_back: Callable[[Tensor], Tensor]
     for depth, layer in enumerate(layers):
         seen.append(hidden)
         if type(layer) is nn.Linear:
             hidden, pull_back = _affine(layer, hidden), partial(product, right=layer.weight.detach())
-        elif type(layer) is nn.ReLU and depth - 1 in linear and depth + 1 in linear:
+        elif type(layer) is Branches:
+            branches = [
+                forward(list(stack), hidden[:, span])
+                for stack, span in zip(layer.stacks, layer.spans, strict=True)
+            ]
+            hidden, pull_back = layer.joined([outputs for outputs, _ in branches], hidden), torch.clone
+        elif type(layer) is nn.Conv2d:
+            pull_back = partial(_back_through, layer, hidden.shape)
+            hidden = layer(hidden)
+        elif type(layer) is nn.ReLU and depth - 1 in weighted and depth + 1 in weighted:
             hidden, pull_back = hidden.relu_(), partial(zero_where_off, output=hidden)
         elif type(layer) is nn.Tanh:
             hidden = hidden.tanh()
@@ -90,14 +165,49 @@ def forward(layers: Sequence[nn.Module], inputs: Tensor) -> tuple[Tensor, Callab
 
     def backward(gradient: Tensor) -> list[Factor]:
         factors = []
-        for depth in reversed(range(linear[0], len(layers))):
+        for depth in reversed(range(weighted[0], len(layers))):
             if depth in linear:
                 factors.append(Factor(seen[depth], gradient, layers[depth].bias is not None))
-            if depth > linear[0]:
+            elif type(layer := layers[depth]) is nn.Conv2d:
+                factors += _convolution_factors(layer, seen[depth], gradient)[::-1]
+            elif type(layer) is Branches:
+                parts = gradient.split([*(outputs.shape[1] for outputs, _ in branches), len(layer.rest)], 1)
+                factors += [
+                    each for (_, back), part in zip(branches, parts, strict=False) for each in back(part)
+                ][::-1]
+            if depth > weighted[0]:
                 gradient = pull_backs[depth](gradient)
         return factors[::-1]
 
     return hidden, backward
+
+
+def _back_through(layer: nn.Conv2d, shape: torch.Size, gradient: Tensor) -> Tensor:
+    return conv2d_input(shape, layer.weight.detach(), gradient, layer.stride, layer.padding, layer.dilation)
+
+
+def _convolution_factors(layer: nn.Conv2d, inputs: Tensor, gradient: Tensor) -> list[Factor]:
+    """Its few weights act at every place, so their Jacobian is small, and is formed: one row for each state."""
+    if any(layer.padding):
+        inputs = nn.functional.pad(inputs, [side for side in layer.padding[::-1] for _ in range(2)])  # type: ignore[misc]
+    (count, channels, *_), (_, _, *places), steps = inputs.shape, gradient.shape, inputs.stride()
+    along = [
+        step * size
+        for sizes in (layer.stride, layer.dilation)
+        for step, size in zip(steps[2:], sizes, strict=True)
+    ]
+    patches = inputs.as_strided(
+        (count, *places, channels, *layer.kernel_size), (steps[0], *along[:2], steps[1], *along[2:])
+    )
+    gradient, ones = gradient.flatten(2), inputs.new_ones(count, 1)
+    rows = inputs.new_empty(count, *layer.weight.flatten(1).shape)
+    for start in range(0, count, _PATCHED):  # a few at a time, so that their patches stay in the cache
+        some = slice(start, start + _PATCHED)
+        torch.bmm(gradient[some], patches[some].flatten(3).flatten(1, 2), out=rows[some])
+    return [
+        Factor(each, ones, False)
+        for each in [rows.flatten(1), gradient.sum(2)][: 1 + (layer.bias is not None)]
+    ]
 
 
 def _affine(layer: nn.Linear, inputs: Tensor) -> Tensor:

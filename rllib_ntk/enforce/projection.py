@@ -36,6 +36,7 @@ class Projection(FitOnce):
 
     def __init__(self, policy: Policy, settings: Settings, group: ProcessGroup) -> None:
         super().__init__(policy, settings, group)
+        self.distils = not policy.network.encoder.images  # perturbed frames look like nothing, and are slow
         if policy.problem.conditions and not settings.guard:
             self.penalty_weight = settings.penalty or UNGUARDED_PENALTY
 

@@ -21,12 +21,23 @@ AS_CONTEXT: ContextVar[Callable[[dict[str, Any]], Any]] = ContextVar("as_context
 """Turns settings into the one argument that RLlib's convention gives an environment. A runner sets its own."""
 
 
-def _takes_all(creator: Callable[..., Any], only: inspect.Parameter) -> bool:
+def _takes_all(creator: Callable[..., Any], parameters: list[inspect.Parameter]) -> bool:
     """RLlib's convention is all settings in one dict. A function that needs one argument is taken to follow it."""
-    is_open = (
-        only.default is only.empty and only.annotation in (only.empty, dict) and inspect.isfunction(creator)
+    first, *others = parameters
+    is_needed = first.default is first.empty
+    if first.name in ("config", "env_config", "cfg", "ctx", "env_context"):
+        return is_needed or not others
+    return (
+        is_needed and not others and first.annotation in (first.empty, dict) and inspect.isfunction(creator)
     )
-    return only.name in ("config", "env_config", "cfg", "ctx", "env_context") or is_open
+
+
+def takes(creator: Callable[..., Any], name: str) -> bool:
+    """Whether it has a parameter of that name."""
+    try:
+        return name in inspect.signature(creator).parameters
+    except ValueError:
+        return False
 
 
 def keywords_for(creator: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -39,11 +50,12 @@ def keywords_for(creator: Callable[..., Any], given: dict[str, Any]) -> dict[str
     if "config" in defaults and is_highway(creator):
         return _highway_keywords(creator, given, set(defaults))
     if (
-        len(parameters) == 1 == len(defaults)
+        defaults
+        and parameters[0].name in defaults
         and not given.keys() & defaults
-        and _takes_all(creator, parameters[0])
+        and _takes_all(creator, parameters)
     ):
-        return dict.fromkeys(defaults, AS_CONTEXT.get()(given))
+        return {parameters[0].name: AS_CONTEXT.get()(given)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
     _check(given, defaults, "env_config", takes_any)
     for name, default in defaults.items():

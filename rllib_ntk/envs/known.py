@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from rllib_ntk.envs.keywords import is_highway
+from rllib_ntk.envs.making import spaces_of
 from rllib_ntk.spaces.observations import ObservationLayout
+from rllib_ntk.spaces.parts import read_space
 
 
 class Vocabulary(NamedTuple):
@@ -57,33 +59,35 @@ def vocabulary(env: gymnasium.Env) -> Vocabulary:
     mapping from name to actions) and `derived_features`. Names are dropped where a wrapper has changed
     the space they describe.
     """
-    inner = env.unwrapped
-    built_in = _built_in(env)
+    inner, built_in = getattr(env, "unwrapped", env), _built_in(env)
     features = getattr(inner, "feature_names", built_in.features)
     actions = getattr(inner, "action_names", built_in.actions) or {}
     define = getattr(inner, "derived_features", built_in.define) or {}
     if not isinstance(actions, dict):
         actions = dict(zip(actions, _action_values(inner), strict=False))
-    if env.observation_space != inner.observation_space:
+    if spaces_of(env)[0] != spaces_of(inner)[0]:
         features, define = None, {}
-    if env.action_space != inner.action_space:
+    if spaces_of(env)[1] != spaces_of(inner)[1]:
         actions = {}
     return Vocabulary(None if features is None else list(features), dict(actions), dict(define))
 
 
 def _built_in(env: gymnasium.Env) -> Vocabulary:
-    inner = env.unwrapped
+    inner = getattr(env, "unwrapped", env)
     if is_highway(type(inner)) and not hasattr(inner, "feature_names"):
         from rllib_ntk.envs.highway.stock import vocabulary_of
 
-        return Vocabulary(*(vocabulary_of(env) or (None, {}, {})))
+        return Vocabulary(*vocabulary_of(env))
     for base in type(inner).__mro__:
-        if base.__module__.startswith("gymnasium.") and base.__name__ in _GYMNASIUM:
-            features, actions = (names.split() for names in _GYMNASIUM[base.__name__])
+        if (
+            base.__module__.startswith("gymnasium.")
+            and (kind := base.__name__.replace("Vector", "")) in _GYMNASIUM
+        ):
+            features, actions = (names.split() for names in _GYMNASIUM[kind])
             values = _action_values(inner)
             # A subclass may have other spaces, and LunarLander may have continuous actions.
-            fits = ObservationLayout.from_space(inner.observation_space).size == len(features)
-            derived = _DERIVED.get(base.__name__, {}) if fits else {}
+            fits = ObservationLayout.from_space(spaces_of(inner)[0]).size == len(features)
+            derived = _DERIVED.get(kind, {}) if fits else {}
             return Vocabulary(
                 features if fits else None,
                 dict(zip(actions, values, strict=True)) if len(values) == len(actions) else {},
@@ -93,12 +97,10 @@ def _built_in(env: gymnasium.Env) -> Vocabulary:
 
 
 def _action_values(env: gymnasium.Env) -> range:
-    """The actions of a Discrete space, or the dimensions of a Box."""
-    space = env.action_space
-    if isinstance(space, gymnasium.spaces.Box):
-        return range(space.low.size)
+    """The actions of a Discrete space, or the parts of any other."""
+    space = spaces_of(env)[1]
     if not isinstance(space, gymnasium.spaces.Discrete):
-        return range(0)
+        return range(read_space(space, "action")[0].size)
     return range(int(space.start), int(space.start) + int(space.n))
 
 

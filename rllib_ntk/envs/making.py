@@ -10,10 +10,11 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, registry
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from rllib_ntk.envs import importing
-from rllib_ntk.envs.keywords import check_highway_parts, is_highway, keywords_for
+from rllib_ntk.envs.keywords import check_highway_parts, is_highway, keywords_for, takes
 from rllib_ntk.errors import EnvironmentFault, InputError, hint
 
 EnvSource = str | EnvSpec | Callable[..., Any]
@@ -38,16 +39,32 @@ class CostInInfo(gymnasium.Wrapper):
         return observation, reward, terminated, truncated, {**(info or {}), "cost": cost}
 
 
+class Scenarios(gymnasium.Wrapper):
+    """For a simulator whose seed is a scenario's number, from `low` to `high`."""
+
+    def __init__(self, env: gymnasium.Env, low: int, high: int) -> None:
+        super().__init__(env)
+        self.low, self.count = low, high - low + 1
+
+    def scenario(self, seed: int) -> int:
+        return self.low + (seed - self.low) % self.count
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.env.reset(seed=None if seed is None else self.scenario(seed), options=options)
+
+
 def make_env(
     env: EnvSource,
     env_config: Mapping[str, Any] | None = None,
     folder: Path | None = None,
     render_mode: str | None = None,
-) -> gymnasium.Env:
+    copies: int = 1,
+) -> Any:
     """Make `env` with `env_config` as keyword arguments; its code may lie in `folder`.
 
     As with `gymnasium.make`, `max_episode_steps` sets the time limit. Unlike it, no checking wrapper
     is added, and a six-value step is converted before the time limit sees it.
+    A creator that takes `num_envs` gets `copies` there, and a vector environment comes back as it is.
     """
     found = _find(env, folder)
     spec = found if isinstance(found, EnvSpec) else EnvSpec(_label(env), found)
@@ -57,9 +74,17 @@ def make_env(
     given = deepcopy(spec.kwargs | dict(env_config or {}))  # copies of an environment share nothing
     if render_mode is not None:
         given["render_mode"] = render_mode
-    limit = _time_limit(given.pop("max_episode_steps", spec.max_episode_steps))
+    if is_batched := takes(creator, "num_envs"):
+        given.setdefault("num_envs", copies)
+    limit = None if is_batched else _time_limit(given.pop("max_episode_steps", spec.max_episode_steps))
     keywords = keywords_for(creator, given)
     made = _construct(creator, keywords, spec.id)
+    if is_vector(made):
+        if limit is not None:
+            raise InputError(
+                "env_config.max_episode_steps: a vector environment must keep its own time limit."
+            )
+        return made
     if is_highway(creator):
         check_highway_parts(made, keywords.get("config", {}))
     if isinstance(found, EnvSpec):
@@ -72,7 +97,19 @@ def make_env(
     for wrapper in spec.additional_wrappers:
         wrap: Any = load_env_creator(wrapper.entry_point)
         made = wrap(env=made, **(wrapper.kwargs or {}))
+    _refuse_running_statistics(made)
     return made
+
+
+def is_vector(env: Any) -> bool:
+    """Gymnasium's, or one that steps batches in the same way, as EnvPool's do."""
+    return isinstance(env, VectorEnv) or type(env).__module__.startswith("envpool.")
+
+
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    """Those of one observation and one action."""
+    prefix = "single_" * (is_vector(env) and hasattr(env, "single_action_space"))
+    return getattr(env, f"{prefix}observation_space", None), getattr(env, f"{prefix}action_space", None)
 
 
 def time_limit_of(env: gymnasium.Env) -> int | None:
@@ -104,12 +141,29 @@ def _construct(creator: Callable[..., Any], keywords: dict[str, Any], name: str)
     except (Exception, SystemExit) as error:
         advice = " Check env_config." if keywords else ""
         raise InputError(f"env: making {name} failed with {importing.describe(error)}.{advice}") from error
-    if not isinstance(made, gymnasium.Env):
+    if any(base.__module__.startswith("gym.") for base in type(made).__mro__):
+        raise InputError(
+            f"env: {name} is built on the old `gym` package. Import gymnasium in its place, or use shimmy."
+        )
+    if not (isinstance(made, gymnasium.Env) or is_vector(made)):
         raise InputError(f"env: {name} gave a {type(made).__name__}. It must give a gymnasium.Env.")
-    for space in ("observation_space", "action_space"):
-        if not isinstance(getattr(made, space, None), gymnasium.Space):
+    for space, found in zip(("observation_space", "action_space"), spaces_of(made), strict=True):
+        if not isinstance(found, gymnasium.Space):
             raise InputError(f"env: {name} must set `self.{space}` to a Gymnasium space in `__init__`.")
+    _refuse_running_statistics(made)
     return made
+
+
+def _refuse_running_statistics(env: Any) -> None:
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        if type(env).__name__ in ("NormalizeObservation", "NormalizeReward") and getattr(
+            env, "update_running_mean", False
+        ):
+            raise InputError(
+                f"env: {type(env).__name__} keeps statistics that differ between copies of the environment, and that "
+                "the saved policy would lack. Remove it: training scales observations and rewards itself."
+            )
+        env = env.env
 
 
 def _find(env: object, folder: Path | None) -> EnvSpec | Callable[..., Any]:

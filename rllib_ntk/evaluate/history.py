@@ -17,6 +17,7 @@ class History:
     info_seen: frozenset[str] = frozenset()
     env_steps: int = 0
     returns: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    hurried: bool = False  # it was stopped by the clock
 
     def including(self, played: Played, budgets: list[str]) -> Self:
         """With what these further episodes have shown of the costs."""

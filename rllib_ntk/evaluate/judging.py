@@ -31,7 +31,7 @@ class Allowance:
 
     @classmethod
     def after(cls, history: History) -> Self:
-        steps, recent = max(history.env_steps, MIN_STEPS), history.lengths[-100:]
+        steps, recent = max(history.env_steps, 1 if history.hurried else MIN_STEPS), history.lengths[-100:]
         if not len(recent):
             return cls(steps, *((steps, MIN_STEPS) if history.env_steps else (100, LONGEST)))
         return cls(steps, float(recent.mean()), max(LONGEST, 4 * int(recent.max())))
@@ -63,7 +63,7 @@ def judge(
 
     So over all of them, a budget that is not met is called met with probability at most `ERROR_RATE`.
     """
-    played, deadline, verdicts = Played(), monotonic() + SPARE_SECONDS, []
+    played, deadline, verdicts = Played(), monotonic() + SPARE_SECONDS / (10 if history.hurried else 1), []
     for number, total in enumerate(looks):
         share = 1 if len(looks) == 1 else 0.5 if total == looks[-1] else 0.5 / (len(looks) - 1)
         started, count = monotonic(), total - len(played.episodes)
@@ -79,7 +79,7 @@ def judge(
             break
         growth = looks[number + 1] / len(played.episodes)
         late = monotonic() + (monotonic() - started) * (looks[number + 1] - total) / count > deadline
-        if late and played.steps * growth > 2.5 * max(history.env_steps, MIN_STEPS):
+        if late and played.steps * growth > 2.5 * Allowance.after(history).steps:
             break
     return played, verdicts
 

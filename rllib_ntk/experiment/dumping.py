@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from rllib_ntk import __version__
+from rllib_ntk.envs.data import set_aside
 from rllib_ntk.envs.making import import_path
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import FORMAT, Experiment
@@ -30,7 +31,8 @@ def dump_experiment(experiment: Experiment) -> str:
     data = {
         "format": FORMAT,
         "env": env,
-        "env_config": _plain(env_config, "env_config"),
+        "env_config": _plain(set_aside(env_config)[0], "env_config"),
+        "reset_seeds": experiment.reset_seeds and list(experiment.reset_seeds),
         "code_folder": experiment.code_folder and str(experiment.code_folder),
         "features": experiment.features,
         "actions": experiment.actions,
@@ -100,7 +102,7 @@ def _plain(value: Any, entry: str) -> Any:
         return str(value)
     if isinstance(value, Enum) or not (value is None or isinstance(value, str | int | float)):
         raise InputError(
-            f"{entry}: {reprlib.repr(value)} cannot be saved. Use numbers, text, lists and mappings, "
+            f"{entry}: {reprlib.repr(value)} cannot be saved. Use numbers, text, lists, mappings and arrays, "
             "and build other objects inside the environment."
         )
     return value

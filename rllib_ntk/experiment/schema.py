@@ -7,14 +7,22 @@ from typing import Annotated, Any, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    WithJsonSchema,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 from rllib_ntk.constraints.action_mask import mask_on_offer
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.constraints.declarations import Budget, Constraint, as_budget
 from rllib_ntk.constraints.problem import Problem
-from rllib_ntk.envs import importing, known, making
+from rllib_ntk.envs import data, importing, known, making
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.origins import Entry, Origins
 from rllib_ntk.experiment.settings import Settings
@@ -22,6 +30,7 @@ from rllib_ntk.spaces.actions import ActionLayout
 from rllib_ntk.spaces.observations import ObservationLayout
 
 FORMAT = 2
+VECTOR_COPIES = 8  # by default
 _CLOSED = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
@@ -33,6 +42,14 @@ def _env(value: Any) -> Any:
 
 def _constant_as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _rising(ends: tuple[int, int]) -> tuple[int, int]:
+    if not 0 <= ends[0] <= ends[1]:
+        raise InputError(
+            f"reset_seeds: {list(ends)} must be the least seed and then the greatest, from 0 up."
+        )
+    return ends
 
 
 Env = Annotated[Any, BeforeValidator(_env), WithJsonSchema({"type": "string"})]
@@ -49,7 +66,7 @@ class Resources(BaseModel):
     learners: int = Field(default=0, ge=0, le=1_000)
     """Processes that update the network; with 0 the main process does."""
     gpus_per_learner: float = Field(default=0, ge=0, le=64)
-    """GPUs for each learner; it may be a fraction."""
+    """GPUs for each learner: 1, or a fraction of one."""
     envs_per_runner: int | None = Field(default=None, ge=1, le=10_000)
     """Environments that each runner steps side by side."""
 
@@ -78,6 +95,8 @@ class Experiment(BaseModel):
     """A Gymnasium id, "module:Id-v0", "module:callable" or "file.py:callable"."""
     env_config: dict[str, Any] = {}
     """Keyword arguments for the environment."""
+    reset_seeds: Annotated[tuple[int, int], AfterValidator(_rising)] | None = None
+    """The least and the greatest seed that `reset` takes, where that is a scenario's number."""
     features: list[str] | None = None
     """A name for each entry of the observation; built in for shipped tasks."""
     actions: dict[str, int | list[int]] | list[str] = {}
@@ -127,10 +146,13 @@ class Experiment(BaseModel):
 
     @property
     def code_folder(self) -> Path | None:
-        """The folder that another process needs in order to find the environment or a callable, if any."""
+        """The folder that another process needs in order to find the environment, a callable or data, if any."""
         code = self._code()
         homes = [each.rpartition(":")[0] for each in code if isinstance(each, str)]
-        if any(importing.source_beside(home, self.folder) for home in homes if not Path(home).is_absolute()):
+        has_code = any(
+            importing.source_beside(home, self.folder) for home in homes if not Path(home).is_absolute()
+        )
+        if has_code or data.names_a_file(self.env_config, self.folder or Path.cwd()):
             return (self.folder or Path.cwd()).resolve()
         return next(filter(None, map(importing.folder_of, filter(callable, code))), None)
 
@@ -155,11 +177,18 @@ class Experiment(BaseModel):
         folder = self.folder and to(self.folder.resolve())
         return self.model_copy(update={"env": making.moved(self.env, self.folder, to), "folder": folder})
 
-    def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
+    def make_env(self, render_mode: str | None = None) -> Any:
+        """One environment, or one vector environment."""
         if folder := self.code_folder:
             importing.search_folder(folder)
         try:
-            return making.make_env(self.env, self.env_config, self.folder, render_mode)
+            settings = data.opened(self.env_config, self.folder or Path.cwd())
+            env = making.make_env(
+                self.env, settings, self.folder, render_mode, self.resources.envs_per_runner or VECTOR_COPIES
+            )
+            if self.reset_seeds and making.is_vector(env):
+                raise InputError("reset_seeds: a vector environment seeds its own episodes. Leave it out.")
+            return making.Scenarios(env, *self.reset_seeds) if self.reset_seeds else env
         except InputError as error:
             raise self.located(error) from error.__cause__
 
@@ -168,8 +197,8 @@ class Experiment(BaseModel):
         with closing(self.make_env()) as env:
             try:
                 names = known.merged(known.vocabulary(env), self.features, self._actions(env), self.define)
-                observations = ObservationLayout.from_space(env.observation_space, names.features)
-                actions = ActionLayout.from_space(env.action_space, names.actions)
+                observations = ObservationLayout.from_space(making.spaces_of(env)[0], names.features)
+                actions = ActionLayout.from_space(making.spaces_of(env)[1], names.actions)
                 return Problem(
                     observations, actions, names.define, self.constraints, self.budgets, self.action_mask
                 )
@@ -186,7 +215,7 @@ class Experiment(BaseModel):
     def _actions(self, env: gymnasium.Env) -> dict[str, Any]:
         if isinstance(self.actions, Mapping):
             return self.actions
-        return dict(ActionLayout.from_space(env.action_space, self.actions).names)
+        return dict(ActionLayout.from_space(making.spaces_of(env)[1], self.actions).names)
 
     def located(self, error: InputError) -> InputError:
         """The error with the file's name, and the line of the entry that its message starts with."""

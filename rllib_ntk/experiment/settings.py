@@ -103,6 +103,8 @@ class Settings(BaseModel):
     """`module:callable` that builds your own torch network from (inputs, outputs)."""
     rbf: Annotated[int, Field(ge=2, le=1000)] | None = None
     """Replace the inputs by a grid of radial basis functions, this many along each feature."""
+    convolutions: bool = True
+    """Whether images are read by convolutions. Otherwise they are flattened."""
     scale_inputs: bool | None = None
     """Whether the network standardises its inputs."""
     initialisation: Literal["uniform_policy", "pytorch"] | None = None

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers import TimeLimit
 
+from rllib_ntk.envs.making import is_vector, time_limit_of
 from rllib_ntk.experiment.dumping import to_yaml
 from rllib_ntk.experiment.json_schema import SCHEMA_FILE
 from rllib_ntk.experiment.schema import Experiment
@@ -99,7 +99,7 @@ def template(env_name: str, env_config: Mapping[str, Any] | None = None, folder:
 
 def _has_time_limit(experiment: Experiment) -> bool:
     with closing(experiment.make_env()) as env:
-        return isinstance(env, TimeLimit)
+        return bool(time_limit_of(env)) or is_vector(env)
 
 
 def _inline(value: Any) -> str:

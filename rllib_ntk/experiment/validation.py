@@ -64,11 +64,15 @@ def experiment_from(
 
 
 def _from_format_1(data: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`dual.patience` is gone: the multipliers now wait of themselves. A file that states no format may have it."""
-    algorithm = data.get("algorithm")
-    if not (isinstance(algorithm, Mapping) and isinstance(dual := algorithm.get("dual"), Mapping)):
+    """`dual.patience` is gone, and a file that states no format may have it. A run's own record flattened images."""
+    if not isinstance(algorithm := data.get("algorithm"), Mapping):
         return data
-    return {**data, "algorithm": {**algorithm, "dual": {key: dual[key] for key in dual if key != "patience"}}}
+    changes: dict[str, Any] = (
+        {"convolutions": False} if "versions" in data and "convolutions" not in algorithm else {}
+    )
+    if isinstance(dual := algorithm.get("dual"), Mapping):
+        changes["dual"] = {key: dual[key] for key in dual if key != "patience"}
+    return {**data, "algorithm": {**algorithm, **changes}}
 
 
 def _check_top(data: Any, origins: Origins) -> None:

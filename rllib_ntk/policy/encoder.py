@@ -1,11 +1,13 @@
 """From raw flat observations to the network's inputs: scaling, one-hot codes, radial basis functions."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rllib_ntk.errors import InputError
-from rllib_ntk.spaces.observations import ObservationLayout
+from rllib_ntk.spaces.observations import Image, ObservationLayout
 from rllib_ntk.spaces.parts import UNBOUNDED
 
 MAX_CODES = 100_000  # one-hot entries, or radial basis functions
@@ -19,6 +21,7 @@ class Encoder(nn.Module):
     """The continuous features as (x − mean) / scale, followed by a one-hot code for each categorical one.
 
     With `rbf`, a grid of Gaussian bumps over the observation space stands in for the scaled features.
+    The pixels of its `images` are only brought into [0, 1].
     """
 
     continuous: Tensor
@@ -28,7 +31,9 @@ class Encoder(nn.Module):
     scale: Tensor
     centres: Tensor
 
-    def __init__(self, layout: ObservationLayout, rbf: int | None, dtype: torch.dtype) -> None:
+    def __init__(
+        self, layout: ObservationLayout, rbf: int | None, dtype: torch.dtype, images: Sequence[Image] = ()
+    ) -> None:
         super().__init__()
         continuous, categorical = np.flatnonzero(layout.categories == 0), np.flatnonzero(layout.categories)
         counts = layout.categories[categorical]
@@ -53,12 +58,22 @@ class Encoder(nn.Module):
         mean, scale = (
             _grid(layout, continuous, rbf) if rbf else (np.zeros(len(continuous)), np.ones(len(continuous)))
         )
+        self.is_pixel = np.isin(continuous, np.r_[(slice(0), *(image.span for image in images))])
+        self.images = [image._replace(start=int(continuous.searchsorted(image.start))) for image in images]
+        scale[self.is_pixel] = layout.high[continuous][self.is_pixel].clip(min=1)
         self.register_buffer("mean", torch.from_numpy(mean))
         self.register_buffer("scale", torch.from_numpy(scale))
 
     def forward(self, flat: Tensor) -> Tensor:
         raw = flat[:, self.continuous] if self.codes else flat
-        inputs = (raw - self.mean) / self.scale
+        if self.images:  # one pass, and no float64 copy
+            inputs = torch.addcmul(
+                (-self.mean / self.scale).to(self.dtype),
+                raw.to(self.dtype),
+                self.scale.reciprocal().to(self.dtype),
+            )
+        else:
+            inputs = (raw - self.mean) / self.scale
         if self.open_ended:
             inputs = torch.where(raw.abs() < UNBOUNDED, inputs, raw.sign() * OUT_OF_RANGE)
         inputs = inputs.to(self.dtype)
@@ -74,6 +89,10 @@ class Encoder(nn.Module):
                 [inputs, codes.scatter(1, flat[:, self.categorical].long() + self.code_start, 1.0)], 1
             )
         return inputs
+
+    def when_needed(self, flat: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Rows to draw minibatches from, and what turns those into inputs. Frames are too large to encode at once."""
+        return (flat, self.forward) if self.images else (self.forward(flat), lambda inputs: inputs)
 
     @torch.no_grad()
     def rescale(self, mean: Tensor, scale: Tensor, layers: list[Layer], keep: Tensor | None = None) -> None:

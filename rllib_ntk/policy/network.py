@@ -1,6 +1,7 @@
 """The policy's network: an encoder, then a stack of linear layers or the user's own module."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor, nn
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.core.passes import linear_stack
 from rllib_ntk.errors import InputError
+from rllib_ntk.policy.convolutions import convolutions
 from rllib_ntk.policy.encoder import Encoder
-from rllib_ntk.spaces.observations import ObservationLayout
+from rllib_ntk.spaces.observations import Image, ObservationLayout
 
 MAX_WEIGHTS = 500_000_000
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
@@ -26,6 +28,7 @@ class Architecture:
     rbf: int | None = None
     initialisation: str = "uniform_policy"
     precision: str = "float32"
+    convolutions: bool | None = False
 
 
 class Network(nn.Module):
@@ -34,8 +37,9 @@ class Network(nn.Module):
     def __init__(self, layout: ObservationLayout, outputs: int, architecture: Architecture) -> None:
         super().__init__()
         dtype = getattr(torch, architecture.precision)
-        self.encoder = Encoder(layout, architecture.rbf, dtype)
-        build = _users_own if architecture.network else _layers
+        reads_images = architecture.convolutions and not (architecture.network or architecture.rbf)
+        self.encoder = Encoder(layout, architecture.rbf, dtype, layout.images if reads_images else [])
+        build = _users_own if architecture.network else partial(_layers, images=self.encoder.images)
         # In eval mode throughout: a bound on a probability means nothing under dropout or batch statistics.
         self.mlp = build(self.encoder.size, outputs, architecture).to(dtype).eval()
         self._layers = linear_stack(self.mlp)
@@ -49,7 +53,8 @@ class Network(nn.Module):
         return (first.weight, first.bias) if isinstance(first, nn.Linear) and first.bias is not None else None
 
 
-def _layers(inputs: int, outputs: int, architecture: Architecture) -> nn.Module:
+def _layers(inputs: int, outputs: int, architecture: Architecture, images: list[Image]) -> nn.Module:
+    first, inputs = convolutions(images, inputs) if images else (None, inputs)
     shapes = list(pairwise([inputs, *architecture.hidden, outputs]))
     if sum(rows * columns for rows, columns in shapes) > MAX_WEIGHTS:
         raise InputError(
@@ -61,7 +66,8 @@ def _layers(inputs: int, outputs: int, architecture: Architecture) -> nn.Module:
             nn.init.orthogonal_(layer.weight, gain=0.01 if layer is linear[-1] else 2**0.5)
         nn.init.zeros_(linear[-1].bias)
     activation = ACTIVATIONS[architecture.activation]
-    return nn.Sequential(*(part for layer in linear[:-1] for part in (layer, activation())), linear[-1])
+    inner = (part for layer in linear[:-1] for part in (layer, activation()))
+    return nn.Sequential(*[first] if first else [], *inner, linear[-1])
 
 
 def _users_own(inputs: int, outputs: int, architecture: Architecture) -> nn.Module:

@@ -62,7 +62,8 @@ class Normaliser:
     def __init__(self, policy: Policy, enabled: bool, folds_guess: bool) -> None:
         """With `folds_guess`, even the change from the first, guessed scaling keeps the outputs."""
         self.policy, problem = policy, policy.problem
-        self.features = np.flatnonzero(problem.observations.categories == 0)
+        self._scaled = ~policy.network.encoder.is_pixel
+        self.features = np.flatnonzero(problem.observations.categories == 0)[self._scaled]
         self.enabled, self.guessed = enabled and len(self.features) > 0, True
         points = problem.points.states[:, self.features]
         self.count, self.mean, self.squares = 0, np.zeros(len(self.features)), np.zeros(len(self.features))
@@ -73,10 +74,19 @@ class Normaliser:
     def start(self, starts: np.ndarray) -> None:
         """Guess the scaling from the constraints and from `starts` [n, features], the first states of episodes."""
         if self.enabled:
-            mean, scale = (
-                self.policy.tensor(part[self.features]) for part in first_scaling(self.policy.problem, starts)
-            )
-            self.policy.network.encoder.rescale(mean, scale, layers=[])
+            mean, scale = (part[self.features] for part in first_scaling(self.policy.problem, starts))
+            self._rescale(mean, scale, [])
+
+    def _rescale(self, mean: np.ndarray, scale: np.ndarray, layers: list[Layer], keep: Any = None) -> None:
+        encoder = self.policy.network.encoder
+        whole = (
+            np.array([each.numpy(force=True) for each in (encoder.mean, encoder.scale)])
+            if encoder.images
+            else np.zeros((2, len(mean)))
+        )
+        whole[:, self._scaled] = mean, scale
+        mean_, scale_ = self.policy.tensor(whole)
+        encoder.rescale(mean_, scale_, layers, None if encoder.images else keep)
 
     def update(self, observations: np.ndarray, others: list[Layer]) -> None:
         """Take in a rollout's states. `others` are the first layers of the other networks that share the encoder."""
@@ -87,12 +97,13 @@ class Normaliser:
         self._add(observations)
         layers = ([own] if own else []) + ([] if guessed else others)
         keep = tensor(self._kept_at_first) if guessed else None
-        encoder.rescale(tensor(self.mean), tensor(self._scale(encoder.scale.cpu().numpy())), layers, keep)
+        self._rescale(self.mean, self._scale(encoder.scale.cpu().numpy()[self._scaled]), layers, keep)
 
     def load_weights(self, weights: dict[str, np.ndarray], others: list[Layer]) -> None:
         """Give the policy weights, which bring their own scaling, and leave the `others`' outputs as they were."""
         mean, scale = (self.policy.tensor(weights[f"network.encoder.{key}"]) for key in ("mean", "scale"))
-        self.policy.network.encoder.rescale(mean, scale, others)
+        encoder = self.policy.network.encoder
+        encoder.rescale(mean, scale, [] if encoder.images else others)
         self.policy.load_weights(weights)
         self.guessed = False
 

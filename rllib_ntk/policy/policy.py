@@ -16,7 +16,10 @@ from rllib_ntk.policy.guard import Guard
 from rllib_ntk.policy.heads import Product, head_for
 from rllib_ntk.policy.network import Architecture, Network
 
-_CHUNK = 2048  # rows at a time, to bound the memory that a wide network takes
+_CHUNK, _CHUNK_NUMBERS = (
+    2048,
+    5_000_000,
+)  # rows and inputs at a time, to bound the memory that a wide network takes
 
 
 class Policy(nn.Module):
@@ -128,8 +131,8 @@ class Policy(nn.Module):
         self, flat: np.ndarray, guard: bool | None = None, masks: Any = None, deterministic: bool = False
     ) -> np.ndarray:
         """[n, cells]. Those of the `deterministic` action are 1 at its cells."""
-        if len(flat) > _CHUNK:
-            parts = [slice(start, start + _CHUNK) for start in range(0, len(flat), _CHUNK)]
+        if len(flat) > (rows := max(1, min(_CHUNK, _CHUNK_NUMBERS // flat.shape[1]))):
+            parts = [slice(start, start + rows) for start in range(0, len(flat), rows)]
             return np.concatenate(
                 [
                     self.cell_probabilities(

@@ -36,10 +36,11 @@ from rllib_ntk.rllib.workers import Workers
 from rllib_ntk.runs.evaluation import MAX_EPISODES, evaluate
 from rllib_ntk.storage.folder import RunFolder
 from rllib_ntk.storage.mirror import folder_at
-from rllib_ntk.train.origin import load_origin, shaped_like
+from rllib_ntk.train.origin import SHAPE, load_origin, shaped_like
 from rllib_ntk.train.run import Run, checkpoint_to_resume, record_of
 
 TRIAL_HANDOVER_SECONDS = 600  # Tune may resume a paused trial while its last process is still finishing
+ENDLESS_STEPS = 50_000
 MODULE_FOLDER = (
     f"learner_group/learner/rl_module/{DEFAULT_MODULE_ID}"  # where RLlib's own checkpoints have it
 )
@@ -102,6 +103,13 @@ class ConstrainedPG(Algorithm):
         elif experiment.start_from:
             origin = load_origin(experiment.start_from, self.problem)
             settings = shaped_like(settings, origin.architecture)
+        elif (
+            self.problem.observations.images and resume and self._folder.is_under_way()
+        ):  # it may have flattened them
+            stored = self._folder.experiment(latest=True).algorithm
+            settings = settings.model_copy(
+                update={"convolutions": settings.convolutions and stored.convolutions}
+            )
         self.experiment = experiment = experiment.model_copy(update={"algorithm": settings.resolved()})
         state = checkpoint_to_resume(self._folder, experiment, resume)
         self.workers = Workers(self.config, experiment, self.problem)
@@ -152,6 +160,11 @@ class ConstrainedPG(Algorithm):
     def step(self) -> dict[str, Any]:
         row = self._recovering(self._update)
         self.monitor.record(row)
+        if not row["episodes"] and self._before[0] < ENDLESS_STEPS <= row["env_steps"]:
+            logger.warning(
+                "No episode has ended in %s steps. If none ever does, set env_config.max_episode_steps.",
+                f"{ENDLESS_STEPS:,}",
+            )
         if self.done and self.finishes_itself:
             self.finish()
         result = training_result(
@@ -212,8 +225,13 @@ class ConstrainedPG(Algorithm):
     def finish(self) -> dict[str, Any]:
         """Write the policy that the run stands by, and return its summary."""
         with threads_for(self.policy):
-            player = PooledPlayer(self.workers.runners) if self.workers.runners.actors else None
+            player = self._runners_as_player()
             return self.run.summary or self.run.finish(self._recovering(self.workers.state), player)
+
+    def _runners_as_player(self) -> PooledPlayer | None:
+        """Where there are remote ones, or the environment may exist only once."""
+        wanted = self.workers.runners.actors or self.experiment.resources.envs_per_runner == 1
+        return PooledPlayer(self.workers.runners) if wanted else None
 
     def evaluate(
         self, episodes: int | None = None, guard: bool | None = None, deterministic: bool | None = None
@@ -238,8 +256,13 @@ class ConstrainedPG(Algorithm):
             seed,
             self.run.history(),
             not changes.get("explore", True) if deterministic is None else deterministic,
-            runners and PooledPlayer(runners),
+            PooledPlayer(runners)
+            if runners
+            else None
+            if "env_config" in changes
+            else self._runners_as_player(),
             steps,
+            None if "env_config" in changes else self.problem,
         )
         result = evaluation_result(found)
         result["env_runners"] |= self._logged_by(runners, self._evaluation_metrics)
@@ -297,7 +320,11 @@ class ConstrainedPG(Algorithm):
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """An Algorithm that is built from a checkpoint starts a folder of its own."""
-        return (self.config.get_state() | {"out": None, "resume": False, "seed": self.experiment.seed},), {}
+        own: dict[str, Any] = {"out": None, "resume": False, "seed": self.experiment.seed, "start_from": None}
+        own["algorithm"] = self.config.algorithm | self.experiment.algorithm.model_dump(
+            include={*SHAPE, "warm_up_steps"}
+        )
+        return (self.config.get_state() | own,), {}
 
     def save_to_path(self, path: str | Path | None = None, **kwargs: Any) -> str:
         saved = super().save_to_path(_absolute(path) if path else None, **kwargs)

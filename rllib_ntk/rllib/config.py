@@ -81,7 +81,15 @@ class ConstrainedPGConfig(AlgorithmConfig):
         config.constraints(
             **{
                 key: getattr(experiment, key)
-                for key in ("constraints", "budgets", "features", "actions", "define", "action_mask")
+                for key in (
+                    "constraints",
+                    "budgets",
+                    "features",
+                    "actions",
+                    "define",
+                    "action_mask",
+                    "reset_seeds",
+                )
             }
         )
         config.training(**experiment.algorithm.model_dump(exclude_defaults=True))
@@ -99,6 +107,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
         actions: Mapping[str, Any] | Sequence[str] | None = None,
         define: Mapping[str, str] | None = None,
         action_mask: str | None = None,
+        reset_seeds: tuple[int, int] | None = None,
     ) -> Self:
         """What is known about the task. The arguments are the file's sections of the same names."""
         given = {
@@ -108,6 +117,7 @@ class ConstrainedPGConfig(AlgorithmConfig):
             "actions": actions,
             "define": define,
             "action_mask": action_mask,
+            "reset_seeds": reset_seeds,
         }
         self.declared = self.declared | {key: value for key, value in given.items() if value is not None}
         return self

@@ -3,7 +3,8 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from copy import deepcopy
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from rllib_ntk.collect.collector import Collector, Copies, Request
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.collect.seeds import stream
 from rllib_ntk.envs.keywords import AS_CONTEXT
+from rllib_ntk.envs.making import is_vector, spaces_of
 from rllib_ntk.evaluate.playing import Played, Player
-from rllib_ntk.policy.policy import Deterministic
+from rllib_ntk.policy.policy import Deterministic, Policy
 from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.rllib.episodes import Callbacks
 from rllib_ntk.rllib.module import module_spec
@@ -38,6 +40,7 @@ class ConstrainedEnvRunner(EnvRunner):
         self.collector: Collector | None = None
         self.problem = experiment.problem()
         self._player: Player | None = None
+        self._interrupted: dict[str, Any] = {}  # the state of training, while its environment is lent
         self.callbacks = Callbacks(self)
         self.envs = Copies(self._make_env)
         self.env = self.envs[0]
@@ -68,17 +71,20 @@ class ConstrainedEnvRunner(EnvRunner):
         num_episodes: int | None = None,
         weights: dict[str, np.ndarray] | None = None,
         correlation: float = 0.0,
+        seconds: float = np.inf,
         update: int = 0,
         episodes_so_far: int = 0,
         **kwargs: Any,
     ) -> Rollout:
         if weights is not None:
             self.module.policy.load_weights(weights)
+        if self._interrupted:
+            self.set_state(self._interrupted)
         collector = self._collector(update)
         collector.finished = episodes_so_far
         with self._calling_back():
             return collector.sample(
-                Request(num_timesteps, num_episodes or (None if num_timesteps else 1), correlation)
+                Request(num_timesteps, num_episodes or (None if num_timesteps else 1), correlation, seconds)
             )
 
     def play(
@@ -86,17 +92,19 @@ class ConstrainedEnvRunner(EnvRunner):
     ) -> tuple[Played, list[Rollout]]:
         """Fresh episodes, as `Player.play` takes them; with their rollouts, if it `keeps` those.
 
-        Only an evaluation runner calls back for them. Any other plays on copies that training does not use.
+        Only an evaluation runner calls back for them. Any other plays on copies that training does not use, unless
+        it may have just one. Training's episode is then played again later, as far as it had come.
         """
         if self._player is None:
             self._player = Player(self.experiment, self.problem)
             if self.config.in_evaluation:
                 self._player.copies = self.experiment.envs_per_runner
-                self._player.envs = self.envs
                 self._announce(self._player.copies)
-            else:
-                self._player.envs = Copies(partial(self._make_env, is_watched=False))
-        policy, rollouts = self.module.policy, list[Rollout]()
+            own = self.config.in_evaluation or self.experiment.resources.envs_per_runner == 1
+            self._player.envs = self.envs if own else Copies(partial(self._make_env, is_watched=False))
+        if self._player.envs is self.envs and not self._interrupted:
+            self._interrupted = self.get_state()
+        policy, rollouts = self._playing_policy, list[Rollout]()
         policy.load_weights(weights)
         with self._calling_back() if self.config.in_evaluation else nullcontext(), threads_for(policy):
             played = self._player.play(
@@ -106,8 +114,12 @@ class ConstrainedEnvRunner(EnvRunner):
             )
         return played, rollouts
 
+    @cached_property
+    def _playing_policy(self) -> Policy:
+        return deepcopy(self.module.policy)
+
     def _announce(self, copies: int) -> None:
-        self.envs[copies - 1]
+        self.envs[0 if is_vector(self.env) else copies - 1]
         self.callbacks.created(self._context(self.experiment.env_config))
 
     @contextmanager
@@ -138,17 +150,16 @@ class ConstrainedEnvRunner(EnvRunner):
         return self.collector
 
     def get_spaces(self) -> dict[str, tuple[Space, Space]]:
-        return dict.fromkeys(
-            (INPUT_ENV_SPACES, DEFAULT_MODULE_ID), (self.env.observation_space, self.env.action_space)
-        )
+        return dict.fromkeys((INPUT_ENV_SPACES, DEFAULT_MODULE_ID), spaces_of(self.env))
 
     def assert_healthy(self) -> None:
         assert self.env is not None
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return self.collector.state() if self.collector else {}
+        return self._interrupted or (self.collector.state() if self.collector else {})
 
     def set_state(self, state: dict[str, Any]) -> None:
+        self._interrupted = {}
         if state:
             self._collector(state["finished"]).load_state(state)
         else:  # it is from before the first step

@@ -10,6 +10,8 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils import force_list
 
+from rllib_ntk.envs.making import is_vector
+from rllib_ntk.errors import InputError
 from rllib_ntk.rllib.options import EPISODE_CALLBACKS, overrides
 
 
@@ -26,6 +28,10 @@ class Callbacks:
 
     def wrap(self, env: gymnasium.Env) -> gymnasium.Env:
         """Take in one more copy."""
+        if self.watches and is_vector(env):
+            raise InputError(
+                "callbacks: a vector environment is stepped whole, with no episode objects. Wrap it instead."
+            )
         self.copies.append(_Watched(env, len(self.copies), self) if self.watches else env)
         self._vector = None
         return self.copies[-1]
@@ -33,6 +39,8 @@ class Callbacks:
     @property
     def vector(self) -> SyncVectorEnv:
         """The copies as callbacks expect them, with `envs[env_index]`. It is never stepped."""
+        if is_vector(self.copies[0]):
+            return self.copies[0]
         if self._vector is None:
             makers: list[Callable[[], Any]] = [lambda env=env: env for env in self.copies]  # type: ignore[misc]
             self._vector = _View(makers, copy=False)

@@ -99,10 +99,12 @@ class ConstrainedLearner(TorchLearner):
 def without_tf32() -> Iterator[None]:
     """TF32 keeps three digits, so points that were met on the GPU would not be met on the runners' CPUs."""
     was_on = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    convolutions, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False  # on by default
     if was_on:
         torch.set_float32_matmul_precision("highest")
     try:
         yield
     finally:
+        torch.backends.cudnn.allow_tf32 = convolutions
         if was_on:
             torch.set_float32_matmul_precision("high")

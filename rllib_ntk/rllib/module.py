@@ -11,7 +11,6 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical, TorchDiagGaussian
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
-from ray.rllib.utils.spaces.space_utils import batch as stacked
 from ray.util import log_once
 
 from rllib_ntk.constraints.problem import Problem
@@ -106,9 +105,7 @@ class ConstrainedModule(TorchRLModule):
     def _acted(self, decision: Decision, flat: np.ndarray, masks: Any) -> dict[str, Any]:
         policy, problem = self.policy, self.policy.problem
         found = {
-            Columns.ACTIONS: tree.map_structure(
-                policy.tensor, stacked(problem.actions.for_env(decision.applied))
-            )
+            Columns.ACTIONS: tree.map_structure(policy.tensor, problem.actions.root.batch(decision.applied))
         }
         if problem.actions.single:  # a guarded Gaussian is no distribution that RLlib knows
             p = policy.cell_probabilities(flat, None, masks)
@@ -125,8 +122,7 @@ def _array(values: Any) -> np.ndarray:
 
 
 def rows_of(root: Part, batch: Any) -> np.ndarray:
-    """[n, entries], from a batch as RLlib has it: with the batch's axis inside each part of a Dict or Tuple."""
-    if not (root.children and isinstance(batch, Mapping | tuple)):
-        return _array(batch).reshape(-1, root.size)
-    parts: Any = batch
-    return np.hstack([rows_of(child, parts[key]) for key, child in root.children])
+    """[n, entries], from a batch of tensors that may have an axis for time, or is flat already."""
+    if isinstance(batch, Mapping | tuple):
+        return root.rows(tree.map_structure(_array, batch))
+    return _array(batch).reshape(-1, root.size)

@@ -84,6 +84,7 @@ def refuse_ignored(config: AlgorithmConfig) -> None:
         logger.warning("The checkpoint's config sets %s, which has no effect. It is left out.", name)
         setattr(config, name, default)
     if FROM_A_CHECKPOINT.get():
+        config.algorithm = {"convolutions": False} | config.algorithm  # this release always states it
         if isinstance(config.evaluation_config, dict):
             config.evaluation_config = {
                 key: value for key, value in config.evaluation_config.items() if key in _IN_EVALUATION

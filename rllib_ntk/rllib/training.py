@@ -2,10 +2,12 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from os import PathLike
+from time import monotonic
 from types import FrameType
 from typing import Any, Self
 
@@ -17,6 +19,8 @@ from rllib_ntk.storage.locations import redacted
 from rllib_ntk.storage.progress import Progress
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+PATIENCE_SECONDS = 15  # for the update to end, after a signal
+STUCK_SECONDS = 60
 
 
 def train(
@@ -42,12 +46,15 @@ def train(
     with ExitStack() as stack:
         stack.callback(algorithm.stop)
         signals = stack.enter_context(_Signals())  # only now, since starting Ray sets a handler of its own
+        watchdog = stack.enter_context(_Watchdog(say))
         if algorithm.run.progress.updates:
             say(f"Resuming after update {algorithm.run.progress.updates}.")
         try:
             while not (algorithm.done or signals.received):
                 row = algorithm.train()
+                watchdog.reset()
                 on_update(algorithm.run.progress, row)
+            watchdog.end()
             algorithm.save_run()
             signals.patient = False  # judging can take a while, and there is nothing left to lose
             if not signals.received:
@@ -63,12 +70,16 @@ def train(
 
 
 class _Signals:
-    """The first signal is noted, so that the update can end. The second interrupts, and a third kills."""
+    """The first signal is noted, so that the update can end. The second interrupts, and a third kills.
+
+    If the update does not end soon, the second is sent from here.
+    """
 
     def __init__(self) -> None:
         self.received: int | None = None
         self.patient = True
         self._before: dict[signal.Signals, Any] = {}
+        self._timer: threading.Timer | None = None
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -76,6 +87,8 @@ class _Signals:
         return self
 
     def __exit__(self, *error: object) -> None:
+        if self._timer:
+            self._timer.cancel()
         for number, handler in self._before.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
@@ -85,3 +98,36 @@ class _Signals:
             for each in _SIGNALS:
                 signal.signal(each, signal.SIG_DFL)
             raise KeyboardInterrupt
+        self._timer = threading.Timer(PATIENCE_SECONDS, signal.pthread_kill, (threading.get_ident(), number))
+        self._timer.start()
+
+
+class _Watchdog:
+    """Says where the main thread is, once, if an update takes far longer than the last one did."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.say, self._thread, self._ended = say, threading.get_ident(), threading.Event()
+        self._since, self._usual = monotonic(), 0.0
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.end()
+
+    def end(self) -> None:
+        self._ended.set()
+
+    def reset(self) -> None:
+        self._usual, self._since = monotonic() - self._since, monotonic()
+
+    def _watch(self) -> None:
+        while not self._ended.wait(STUCK_SECONDS / 10):
+            if (waited := monotonic() - self._since) > max(STUCK_SECONDS, 10 * self._usual):
+                frame = sys._current_frames()[self._thread]
+                where = f"{frame.f_code.co_name} ({frame.f_code.co_filename}, line {frame.f_lineno})"
+                self.say(
+                    f"No update has ended for {waited:.0f} s, and the run is in {where}. Ctrl-C stops it."
+                )
+                return

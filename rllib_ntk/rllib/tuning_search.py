@@ -60,7 +60,7 @@ class OverSeeds(Searcher):
 
         super().__init__("score", "max")
         self.sweep, self.trials, self._save = sweep, trials, save
-        self.searcher = OptunaSearch(_space(sweep, tune.choice), "score", "max", seed=len(trials))
+        self.optuna = OptunaSearch(_space(sweep, tune.choice), "score", "max", seed=len(trials))
         self.waiting = [trial for trial in trials.values() if not trial.finished]
         self._asked: dict[str, list[TrialRecord]] = {}
         records, count = list(trials.values()), len(sweep.seeds)
@@ -71,7 +71,7 @@ class OverSeeds(Searcher):
                     path: values[path] if axis.is_range else axis.values.index(values[path])
                     for path, axis in axes
                 }
-                self.searcher.add_evaluated_point(chosen, fmean(trial.score for trial in group))
+                self.optuna.add_evaluated_point(chosen, fmean(trial.score for trial in group))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Searcher, ()  # Tune pickles it for a restore that we never ask for
@@ -83,7 +83,7 @@ class OverSeeds(Searcher):
         if not self.waiting:
             if len(self.trials) >= self.sweep.file.samples * len(self.sweep.seeds):
                 return Searcher.FINISHED
-            parameters, first = _values(self.sweep, self.searcher.suggest(trial_id)), len(self.trials)
+            parameters, first = _values(self.sweep, self.optuna.suggest(trial_id)), len(self.trials)
             self.waiting = [
                 TrialRecord.numbered(first + i, parameters, seed) for i, seed in enumerate(self.sweep.seeds)
             ]
@@ -100,6 +100,6 @@ class OverSeeds(Searcher):
         for name, group in list(self._asked.items()):
             if all(trial.finished or trial.error for trial in group):
                 failed = not all(trial.finished for trial in self._asked.pop(name))
-                self.searcher.on_trial_complete(
+                self.optuna.on_trial_complete(
                     name, None if failed else {"score": fmean(each.score for each in group)}, failed
                 )

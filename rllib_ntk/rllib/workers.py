@@ -1,5 +1,6 @@
 """The runners and learners of one run, local or remote, behind the few calls that the training loop makes."""
 
+from math import inf
 from typing import Any
 
 import ray
@@ -35,6 +36,10 @@ class Workers:
                 f"resources.gpus_per_learner: it is {config.num_gpus_per_learner:g}, and torch sees no GPU here. "
                 "Set it to 0, or set resources.learners to use the GPUs of a cluster."
             )
+        if config.num_gpus_per_learner > 1:
+            raise InputError(
+                "resources.gpus_per_learner: a learner uses one GPU. Set it to 1, and raise learners."
+            )
         if self.remote:
             ensure_ray(experiment=experiment)
             remote.require(internals.runner_bundles(config) + internals.learner_bundles(config))
@@ -56,7 +61,7 @@ class Workers:
     def sample(self, progress: Progress) -> Rollout:
         self._state = None
         settings, indices = self.experiment.algorithm, self.runners.indices
-        steps, episodes, correlation = settings.agent.request(
+        steps, episodes, correlation, _ = settings.agent.request(
             settings.batch_steps, progress.env_steps + settings.head_start, self.experiment.envs_per_runner
         )
         shares = {
@@ -69,6 +74,7 @@ class Workers:
             weights=self.policy.weights() if self.runners.actors else None,
             num_episodes=episodes,
             correlation=correlation,
+            seconds=(self.experiment.stop.seconds or inf) - progress.seconds,
             update=progress.updates,
             episodes_so_far=progress.episodes,
         )

@@ -54,6 +54,7 @@ def evaluate(
     deterministic: bool = False,
     player: Any = None,
     steps: float = inf,
+    problem: Problem | None = None,
 ) -> dict[str, Any]:
     """Figures of the episodes, `verdicts` in file order, and `met` if they are all ok.
 
@@ -64,7 +65,7 @@ def evaluate(
         raise InputError(f"episodes: {episodes} is out of range. Give 1 to {MAX_EPISODES:,}.")
     if seed < 0:
         raise InputError(f"seed: {seed} is negative. Give 0 or more.")
-    problem, history = experiment.problem(), history or History()
+    problem, history = problem or experiment.problem(), history or History()
     _refuse_other_spaces(problem, policy)
     guard, allowance = policy.guarded if guard is None else guard, Allowance.after(history)
     compliance = Compliance(policy, ENFORCERS[experiment.algorithm.enforce].tolerance, deterministic)

@@ -18,6 +18,7 @@ from PIL import Image
 from rllib_ntk.collect.seeds import stream
 from rllib_ntk.collect.sub_environment import SubEnvironment
 from rllib_ntk.envs.importing import describe
+from rllib_ntk.envs.making import is_vector
 from rllib_ntk.errors import EnvironmentFault, InputError
 from rllib_ntk.evaluate.judging import FIRST_LOOK
 from rllib_ntk.evaluate.playing import Player
@@ -113,6 +114,8 @@ def _without_a_screen() -> Iterator[None]:
 def _refuse_unless_it_renders(experiment: Experiment) -> None:
     try:
         with closing(experiment.make_env(render_mode="rgb_array")) as env:
+            if is_vector(env):
+                raise EnvironmentFault("it is a vector environment, whose episodes cannot be played again")
             env.reset(seed=0)
             _picture(env)
     except Exception as error:

@@ -1,10 +1,11 @@
 """Any supported observation as one flat vector, in the environment's own units."""
 
+import math
 import reprlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +29,37 @@ def _checked_names(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
     return tuple(str(name) for name in names)
 
 
+LEAST_SIDE, MOST_CHANNELS = 7, 16
+
+
+class Image(NamedTuple):
+    """Where one lies in the flat vector."""
+
+    start: int
+    shape: tuple[int, ...]  # as the space has it
+    channels_last: bool
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
+
+
+def _images(root: Part) -> list[Image]:
+    """The Boxes of bytes that have a height and a width, and perhaps a few channels first or last."""
+    found, start = [], 0
+    for _, part in root.leaves():
+        shape = (*part.shape, 1) if len(part.shape) == 2 else part.shape
+        if part.kind == "box" and part.dtype == "uint8" and len(shape) == 3:
+            last = shape[2] <= shape[0]
+            if (
+                min(shape[:2] if last else shape[1:]) >= LEAST_SIDE
+                and shape[2 if last else 0] <= MOST_CHANNELS
+            ):
+                found.append(Image(start, shape, last))
+        start += part.size
+    return found
+
+
 class ObservationLayout:
     """Where each number of a raw observation sits in the flat vector, with its name and bounds.
 
@@ -41,6 +73,7 @@ class ObservationLayout:
         self.low = np.where(bounds[0] <= -UNBOUNDED, -np.inf, bounds[0])
         self.high = np.where(bounds[1] >= UNBOUNDED, np.inf, bounds[1])
         self.categories = bounds[2].astype(np.int64)
+        self._coded = np.flatnonzero(self.categories)
         types = root.per_entry(lambda part: np.dtype(part.dtype).char)
         self.narrow = types == "f"  # the float32 entries
         self.whole = ~np.isin(types, list("efdg"))  # those that hold whole numbers
@@ -48,6 +81,9 @@ class ObservationLayout:
         wide = (types == "d").any() or self._wide_integers.any()
         self.dtype = np.dtype(np.float64 if wide else np.float32)
         self.shape = root.shape if root.kind == "box" else None
+        self.images = _images(root)
+        fits_bytes = self.images and (self.whole & (self.low >= 0) & (self.high <= 255)).all()
+        self.storage = np.dtype(np.uint8) if fits_bytes else self.dtype  # of a rollout's rows
         self.raw, self.first_memory = self, np.zeros(0)  # see `WithMemory`
 
     @classmethod
@@ -64,6 +100,15 @@ class ObservationLayout:
         if type(observation) is np.ndarray and observation.shape == self.shape:
             return observation.astype(self.dtype).ravel()
         return np.concatenate(self.root.arrays(observation), dtype=self.dtype, casting="unsafe")
+
+    def stored(self, observation: Any) -> np.ndarray:
+        """As `flatten`, in the type that a rollout has."""
+        if self.storage != np.uint8:
+            return self.flatten(observation)
+        arrays = self.root.arrays(observation)
+        if any(array.dtype != np.uint8 and (array.astype(np.uint8) != array).any() for array in arrays):
+            raise ValueError("it must hold whole numbers from 0 to 255")
+        return np.concatenate(arrays, dtype=np.uint8, casting="unsafe")
 
     def flatten_batch(self, observations: Any) -> np.ndarray:
         """``[n, size]`` from a user's raw observations or flat rows, checked."""
@@ -94,8 +139,9 @@ class ObservationLayout:
     def invalid(self, rows: np.ndarray) -> np.ndarray:
         """Marks numbers that are not finite or too long to hold, and categories that do not exist."""
         bad = ~np.isfinite(rows)
-        if np.count_nonzero(self.categories):
-            bad |= (self.categories > 0) & ((rows < self.low) | (rows > self.high) | (rows != np.floor(rows)))
+        if len(coded := self._coded):
+            own = rows[..., coded]
+            bad[..., coded] |= (own < self.low[coded]) | (own > self.high[coded]) | (own != np.floor(own))
         if self.dtype == np.float64:
             bad |= self._wide_integers & (abs(rows) >= 2**53)
         return bad
@@ -147,7 +193,7 @@ class WithMemory(ObservationLayout):
             raw.size + len(names),
             np.dtype(np.float64),
         )
-        self.names = (*raw.names, *names)
+        self.names, self.storage = (*raw.names, *names), self.dtype
         self.low, self.high = np.append(raw.low, ranges[0]), np.append(raw.high, ranges[1])
         for name in "categories", "narrow", "whole", "_wide_integers":
             setattr(self, name, np.pad(getattr(raw, name), (0, len(names))))

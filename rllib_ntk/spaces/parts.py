@@ -51,6 +51,25 @@ class Part:
             raise ValueError(f"{address(path)} has shape {array.shape}, where its space says {self.shape}")
         return [array.reshape(self.size)]
 
+    def rows(self, batch: Any) -> np.ndarray:
+        """[n, size], from a batch whose axis is inside each part of a Dict or Tuple. Raises ValueError as `arrays`."""
+        if self.children:
+            return np.hstack([child.rows(batch[key]) for key, child in self.children])
+        array = np.asarray(batch, np.float32 if self.dtype == "float32" else None)
+        if array.shape[1:] != self.shape and not array.size == len(array) * self.size == len(array):
+            raise ValueError(
+                f"a batch has shape {array.shape}, where each of its rows must have {self.shape}"
+            )
+        return array.reshape(len(array), self.size)
+
+    def batch(self, rows: np.ndarray) -> Any:
+        """The inverse of `rows`."""
+        if not self.children:
+            return rows.reshape(len(rows), *self.shape).astype(self.dtype)
+        pieces = np.split(rows, np.cumsum([child.size for _, child in self.children])[:-1], axis=1)
+        built = {key: child.batch(piece) for (key, child), piece in zip(self.children, pieces, strict=True)}
+        return built if self.kind == "dict" else tuple(built.values())
+
     def addresses(self, root: str) -> tuple[str, ...]:
         """Of its entries, in order, as an expression writes them."""
         return tuple(

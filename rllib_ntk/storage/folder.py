@@ -13,6 +13,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from rllib_ntk.constraints.declarations import EPISODE_COLUMNS
+from rllib_ntk.envs.data import anchored
 from rllib_ntk.envs.importing import search_folder
 from rllib_ntk.errors import InputError
 from rllib_ntk.evaluate.history import History
@@ -131,6 +132,7 @@ class RunFolder:
                 "Give a whole folder that `train` wrote."
             )
         stored = load_experiment(path, overrides, needs_stop=False)
+        stored = stored.model_copy(update={"env_config": anchored(stored.env_config, self.path)})
         return with_its_code(stored, self.path)
 
     def policy(self) -> Policy:
@@ -158,7 +160,14 @@ class RunFolder:
             *summary.get("info_keys", ()),
             *(f"outcome == {text!r}" for text in summary["outcomes"]),
         ]
-        return History(table["length"], costs, frozenset(seen), summary["env_steps"], table["return"])
+        return History(
+            table["length"],
+            costs,
+            frozenset(seen),
+            summary["env_steps"],
+            table["return"],
+            summary.get("stopped_by") == "seconds",
+        )
 
     def summary(self, latest: bool = False) -> dict[str, Any]:
         path = self._current(SUMMARY, latest)

@@ -63,7 +63,7 @@ class Ending:
         self.allowance, self.player = Allowance.after(history), player or Player(experiment, policy.problem)
         self.enforcer = enforcer_for(policy, self.settings)
         self.rng = np.random.default_rng(stream(experiment.seed, "repair"))
-        steps = max(SHORT_SHARE * progress.env_steps, SHORT_STEPS)
+        steps = max(SHORT_SHARE * progress.env_steps, min(SHORT_STEPS, self.allowance.steps))
         self.few = int(np.clip(steps / self.allowance.length, 1, FIRST_LOOK))  # episodes, for a comparison
         self.name, self.remarks, self.experience = "last", list[str](), progress.env_steps
 

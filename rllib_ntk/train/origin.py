@@ -17,7 +17,7 @@ from rllib_ntk.storage.folder import RunFolder
 if TYPE_CHECKING:
     from rllib_ntk.policy.importing import Stack
 
-SHAPE = "hidden", "activation", "network", "rbf", "precision"
+SHAPE = "hidden", "activation", "network", "rbf", "precision", "convolutions"
 WARM_UP_STEPS = 10_000
 PROBES, UNKNOWN_STD = 32, 0.1  # the latter in half-widths, where a file does not say
 
@@ -61,9 +61,9 @@ def _from_policy(old: Policy, problem: Problem) -> Policy:
     if before.monitors.names != problem.monitors.names:
         if missing := [name for name in before.monitors.names if name not in problem.monitors.names]:
             raise InputError(f"its network reads {missing[0]}. Keep a constraint that remembers that.")
-        if old.architecture.rbf or old.architecture.network:
+        if old.architecture.rbf or old.architecture.network or old.network.encoder.images:
             raise InputError(
-                "with rbf or a network of your own, it can take no new constraint that remembers."
+                "with rbf, images or a network of your own, it can take no new constraint that remembers."
             )
         plain, known = len(old.network.encoder.mean) - len(before.monitors), len(policy.network.encoder.mean)
         places = [

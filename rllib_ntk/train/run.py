@@ -13,6 +13,7 @@ import numpy as np
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.enforce import ENFORCERS
+from rllib_ntk.envs.data import set_aside
 from rllib_ntk.envs.making import FROM_PYTHON, import_path
 from rllib_ntk.errors import InputError
 from rllib_ntk.evaluate.history import History
@@ -73,7 +74,17 @@ def record_of(experiment: Experiment) -> str:
 
 def identity(experiment: Experiment) -> dict[str, Any]:
     """What a checkpoint's arrays and a run's columns depend on. Everything else may change on the way."""
-    shape = {"loss", "optimizer", "hidden", "activation", "network", "rbf", "precision", "critic_hidden"}
+    shape = {
+        "loss",
+        "optimizer",
+        "hidden",
+        "activation",
+        "network",
+        "rbf",
+        "precision",
+        "critic_hidden",
+        "convolutions",
+    }
     return {
         "env": experiment.env if isinstance(experiment.env, str) else None,
         "constraints": [[entry.kind, entry.name] for entry in experiment.constraints],
@@ -110,6 +121,7 @@ class Run:
         self.origin: Weights | None = None  # of the trained policy that it started from
         self.final: Final | None = None  # set once the run is finished, until it is taken further
         self._record, self._code = record_of(experiment).encode(), dict(code_files(experiment, folder.path))
+        self._code |= set_aside(experiment.env_config)[1]
         self._saved_at = monotonic()
         self.on_phase: Callable[[str], None] = lambda text: None  # told what the ending is doing
 

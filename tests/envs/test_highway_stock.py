@@ -78,7 +78,9 @@ def test_action_names_are_highway_envs_own():
     assert actions == {"LANE_LEFT": 0, "IDLE": 1, "LANE_RIGHT": 2, "FASTER": 3, "SLOWER": 4}
 
 
-def test_other_observations_get_no_names():
+def test_other_observations_get_no_names_and_the_actions_keep_theirs():
     absolute = {"observation": {"type": "Kinematics", "absolute": True}}
-    assert vocabulary_of(gymnasium.make("highway-fast-v0", config=absolute)) is None
-    assert vocabulary_of(gymnasium.make("CartPole-v1")) is None
+    features, actions, define = vocabulary_of(gymnasium.make("highway-fast-v0", config=absolute))
+    assert (features, define) == (None, {}) and "FASTER" in actions
+    features, actions, define = vocabulary_of(gymnasium.make("CartPole-v1"))
+    assert (features, define) == (None, {}) and "FASTER" in actions

@@ -17,20 +17,18 @@ _X_SCALE = 200  # m; also how far the ego car sees
 _SPEED_SCALE = 80  # m/s
 
 
-def vocabulary_of(env: gymnasium.Env) -> tuple[list[str], dict[str, int], dict[str, str]] | None:
-    """(feature names, action names, derived features), or None unless `env` has the stock observation."""
+def vocabulary_of(env: gymnasium.Env) -> tuple[list[str] | None, dict[str, int], dict[str, str]]:
+    """(feature names, action names, derived features). Only the stock highway's observation has names."""
     base: Any = env.unwrapped
-    if type(base).__module__ != "highway_env.envs.highway_env":
-        return None
-    if (
-        base.config["observation"] != {"type": "Kinematics"}
-        or env.observation_space != base.observation_space
-    ):
-        return None
-    cars = ["ego", *(f"car{row}" for row in _ROWS)]
-    features = [f"{car}_{column}" for car in cars for column in _COLUMNS]
     named = base.config["action"]["type"] == "DiscreteMetaAction" and env.action_space == base.action_space
     actions = dict(base.action_type.actions_indexes) if named else {}
+    is_stock = type(base).__module__ == "highway_env.envs.highway_env" and base.config["observation"] == {
+        "type": "Kinematics"
+    }
+    if not is_stock or env.observation_space != base.observation_space:
+        return None, actions, {}
+    cars = ["ego", *(f"car{row}" for row in _ROWS)]
+    features = [f"{car}_{column}" for car in cars for column in _COLUMNS]
     return features, actions, _derived_features(base.config["lanes_count"])
 
 

@@ -34,6 +34,7 @@ class Product(Head):
 
     max_log_std: Tensor
     reach: Tensor
+    scaling: Tensor
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
@@ -55,6 +56,11 @@ class Product(Head):
             "max_log_std", torch.from_numpy(np.log(self._widest_std(problem))).float(), persistent=False
         )
         self.register_buffer("reach", torch.tensor(np.where(bounded, REACH, _FAR)).float(), persistent=False)
+        self.register_buffer(
+            "scaling",
+            torch.tensor(np.array([self.centre, self.half_width])[:, self.smooth]),
+            persistent=False,
+        )
         self.log_std = nn.Parameter(self.max_log_std.clamp(max=math.log(INITIAL_STD)))
 
     @staticmethod
@@ -180,11 +186,11 @@ class Product(Head):
     ) -> tuple[Tensor, Tensor]:
         """Densities are in half-widths, and the continuous parts' entropy is that before the guard."""
         log_std: Tensor
-        means, log_std, centre, half_width = outputs, self.log_std, self.centre, self.half_width
+        means, log_std, (centre, half_width) = outputs, self.log_std, self.scaling
         if not self.actions.continuous:
             means, actions = outputs[:, self.smooth], actions[:, np.flatnonzero(~self.actions.whole)]
-            log_std, centre, half_width = log_std[self.smooth], centre[self.smooth], half_width[self.smooth]
-        scaled = (actions - actions.new_tensor(centre)) / actions.new_tensor(half_width)
+            log_std = log_std[self.smooth]
+        scaled = (actions - centre) / half_width
         noise = (scaled.to(outputs.dtype) - means) * (-log_std).exp()
         log_volume = log_std.sum() + LOG_ROOT_TAU * len(log_std)
         logp, entropy = (

@@ -1,0 +1,88 @@
+"""Every agent, head and guard keeps its tensors where a GPU would need them."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from rllib_ntk import Budget, Point, Region, Require, Rule
+from rllib_ntk.collect.collector import Request
+from rllib_ntk.train.trainer import Trainer, build_policy
+from tests.fake_gpu import GPU, FakeGpu
+from tests.policy.test_action_spaces import CASES
+from tests.policy.test_images import Spot
+from tests.short_training import PAPER, Training
+from tests.tiny_envs import Plane
+
+BUDGETS = [Budget(cost="reward", at_most=1)]
+MIXED, MIXED_RULES, _ = CASES["mixed"]
+TASKS = {
+    "discrete": (
+        Plane,
+        [
+            Point(at=[0, 0], action=1, at_least=0.9),
+            Rule(when="x > 0", action=2, at_least=0.7),
+            Require(require="action != 0", when="y > 0"),
+        ],
+    ),
+    "box": (
+        lambda: Plane(actions=Box(-1, 1, (2,))),
+        [
+            Point(at=[0, 0], action={0: [0, None]}, at_least=0.9),
+            Region(within={"x": [0.5, 1]}, action={1: [0, 0.8]}, at_least=0.6),
+        ],
+    ),
+    "mixed": (lambda: Plane(lambda *_: 1.0, MIXED), MIXED_RULES),
+    "image": (
+        Spot,
+        [
+            Rule(when="obs.alarm == 1", action=1, at_least=0.6),
+            Point(at={"obs.alarm": 0}, action=2, at_least=0.5),
+        ],
+    ),
+}
+AGENTS = {
+    "ppo": {},
+    "unguarded": {"guard": False},
+    "a2c": {"loss": "a2c"},
+    "paper": PAPER,
+    "off-policy": {"loss": "off_policy", "minibatch": 16, "replay_ratio": 0.1},
+}
+
+
+def updated_on_the_gpu(make_env, constraints, **settings):
+    """The waits of the second update, with its metrics, and the largest difference from the CPU's weights."""
+    cpu = Training(make_env, constraints, BUDGETS, **settings)
+    starts, rollouts = cpu.collector.start_states(4), [cpu.collector.sample(Request(64)) for _ in range(2)]
+    trainers, gpu = [], FakeGpu()
+    for device, mode in ("cpu", torch.device("cpu")), (GPU, gpu):
+        policy = build_policy(cpu.problem, cpu.settings)
+        with mode:
+            trainers.append(trainer := Trainer(policy.to(device), cpu.settings, np.random.SeedSequence(0)))
+            trainer.start(starts)
+            trainer.update(rollouts[0])
+            gpu.waits.clear()
+            metrics, waits, weights = trainer.update(rollouts[1]), gpu.waits.copy(), trainer.state()["policy"]
+    assert all(map(gpu.holds, policy.parameters()))
+    return (
+        waits,
+        metrics,
+        max(abs(weights[name] - own).max(initial=0) for name, own in trainers[0].policy.weights().items()),
+    )
+
+
+def test_a_misplaced_tensor_would_be_noticed():
+    with FakeGpu(), pytest.raises(AssertionError, match="mixes"):
+        torch.ones(2, device=GPU) + torch.ones(2)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("task", TASKS)
+def test_nothing_is_misplaced_and_the_update_is_the_cpus(task, agent):
+    assert updated_on_the_gpu(*TASKS[task], **AGENTS[agent])[2] < 1e-3
+
+
+@pytest.mark.parametrize("space", [Discrete(3), Box(-1, 1, (2,))])
+def test_without_rules_more_minibatches_bring_no_more_waits(space):
+    few, many = (updated_on_the_gpu(lambda: Plane(actions=space), [], minibatch=size)[0] for size in (64, 8))
+    assert few == many
