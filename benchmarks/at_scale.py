@@ -136,7 +136,7 @@ def vector() -> None:
             "A bare loop of environment and network": bare,
             "Our sampling": lambda: len(runner.sample(num_timesteps=steps)),
             "Our training": lambda: algo.train()["env_runners"]["num_env_steps_sampled"],
-            "Stable-Baselines3's training, on its own DummyVecEnv": lambda: peer.learn(steps, reset_num_timesteps=False) and steps,
+            "Stable-Baselines3's training": lambda: peer.learn(steps, reset_num_timesteps=False) and steps,
         })  # fmt: skip
         algo.finishes_itself = False
         algo.stop()

@@ -1,10 +1,22 @@
-"""The four presets with point constraints, on ten seeds."""
+"""The four presets with point constraints."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import TEN_SEEDS, column, each, episodes_to, evaluated, main, publish, spread, trained
+from benchmarks.harness import (
+    SEEDS,
+    TEN_SEEDS,
+    column,
+    each,
+    episodes_to,
+    evaluated,
+    main,
+    publish,
+    spread,
+    trained,
+)
 
 PAPER_TOLERANCE = 2e-3
 
@@ -25,31 +37,61 @@ def figures(preset: str, seed: int) -> dict[str, float]:
     }
 
 
+def _row(preset: str, what: str, values: Any, digits: int = 0) -> dict[str, str]:
+    return {"Preset": f"`{preset}`", "What": what, "Measured": spread(values, digits)}
+
+
+def episodes_to_land(seed: int) -> float:
+    folder = trained(
+        "lunar-lander-to-200", "lunar-lander", seed, {"stop": {"mean_return": 200, "episodes": 400}}
+    )
+    return episodes_to(column(folder / "episodes.csv", "return"), 200)
+
+
 def presets() -> None:
-    names = "cartpole-paper", "lunar-lander-paper", "cartpole", "lunar-lander"
-    runs = {preset: each(partial(figures, preset), TEN_SEEDS) for preset in names}
-    lines = [
-        ("cartpole-paper", "first 200-step episode", "5", "200", 0),
-        ("cartpole-paper", "first update with the points met to 2e-3", "5", "met", 0),
-        ("lunar-lander-paper", "mean return of episodes 401–500", "near 200", "last", 0),
-        ("lunar-lander-paper", "episodes to a 100-episode mean of 200", "500", "solved", 0),
-        ("cartpole", "episodes to a 100-episode mean of 475", "130 (median)", "solved", 0),
-        ("lunar-lander", "episodes to a 100-episode mean of 200", "150 (median), 300 (all)", "solved", 0),
-        ("lunar-lander", "return on 100 fresh episodes after 200,000 steps", "260", "fresh", 0),
-        ("cartpole", "least margin of any point, from before the first episode on", "−0.0001", "margin", 6),
-        ("lunar-lander", "the same", "−0.0001", "margin", 6),
-    ]
+    cart, lander = (
+        each(partial(figures, "cartpole"), TEN_SEEDS),
+        each(partial(figures, "lunar-lander"), SEEDS),
+    )
     rows = [
-        {
-            "Preset": f"`{preset}`",
-            "What": what,
-            "Target": target,
-            "Measured": spread((run[key] for run in runs[preset]), digits),
-        }
-        for preset, what, target, key, digits in lines
+        _row("cartpole", "episodes to a 100-episode mean of 475, ten seeds", (run["solved"] for run in cart)),
+        _row(
+            "lunar-lander",
+            "episodes to a 100-episode mean of 200, twenty seeds",
+            each(episodes_to_land, range(100, 120)),
+        ),
+        _row(
+            "lunar-lander",
+            "return on 100 fresh episodes after 200,000 steps",
+            (run["fresh"] for run in lander),
+        ),
+        _row(
+            "cartpole",
+            "least margin of any point, from before the first episode on",
+            (run["margin"] for run in cart),
+            6,
+        ),
+        _row("lunar-lander", "the same", (run["margin"] for run in lander), 6),
     ]
     publish("points", rows)
 
 
+def papers() -> None:
+    runs = {
+        preset: each(partial(figures, preset), TEN_SEEDS)
+        for preset in ("cartpole-paper", "lunar-lander-paper")
+    }
+    lines = [
+        ("cartpole-paper", "first 200-step episode", "200"),
+        ("cartpole-paper", "first update with the points met to 2e-3", "met"),
+        ("lunar-lander-paper", "mean return of episodes 401–500", "last"),
+        ("lunar-lander-paper", "episodes to a 100-episode mean of 200", "solved"),
+    ]
+    publish(
+        "points-paper",
+        [_row(preset, what, (run[key] for run in runs[preset])) for preset, what, key in lines],
+    )
+
+
 if __name__ == "__main__":
-    main(__doc__, presets)
+    main(__doc__, presets, papers)

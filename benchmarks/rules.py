@@ -19,7 +19,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "highway": ("highway", {}),
     "plain PPO": ("highway", {"algorithm.enforce": "none", "algorithm.guard": False}),
     "shield only": ("highway", {"algorithm.enforce": "none"}),
-    "projection only": ("highway", {"algorithm.guard": False}),
+    "no guard": ("highway", {"algorithm.guard": False}),
     "guard and penalty loss": ("highway", {"algorithm.enforce": "none", "algorithm.penalty": 0.1}),
     "highway-paper": ("highway-paper", {}),
 }
@@ -32,16 +32,10 @@ def variant_run(name: str, seed: int) -> Any:
     )
 
 
-def _share(verdicts: list[dict[str, Any]], key: str) -> float:
+def _share(verdicts: list[dict[str, Any]]) -> float:
     """Percent of the pairs of state and firing rule, leaving out those where the rule lost a conflict."""
     states = sum(entry["states"] - entry["conflicts"] for entry in verdicts)
-    if key == "network":
-        return 100 * (1 - sum(entry["broken"] for entry in verdicts) / states)
-    met = (
-        min(round((entry["guarded_share"] or 0) * entry["states"]), entry["states"] - entry["conflicts"])
-        for entry in verdicts
-    )
-    return 100 * sum(met) / states
+    return 100 * (1 - sum(entry["broken"] for entry in verdicts) / states)
 
 
 def _variant(name: str, seed: int) -> dict[str, float]:
@@ -51,42 +45,20 @@ def _variant(name: str, seed: int) -> dict[str, float]:
         "Failed of the first 200": (
             column(folder / "episodes.csv", "outcome", str)[:EPISODES] != "success"
         ).sum(),
+        "Return as trained": evaluated(folder, FRESH)["mean_return"],
         "Bare network: successes of 300": bare["outcomes"].get("success", 0),
         "Its return": bare["mean_return"],
-        "Flagged states met by it, %": _share(bare["verdicts"], "network"),
-        "With the guard, %": _share(bare["verdicts"], "guard"),
+        "Flagged states met by it, %": _share(bare["verdicts"]),
     }
 
 
 def variants() -> None:
     rows = []
     for name in VARIANTS:
-        runs = each(partial(_variant, name), SEEDS)
-        digits = dict(zip(runs[0], (0, 0, 1, 1, 1), strict=True))
+        runs = each(partial(_variant, name), SEEDS[:3])
+        digits = dict(zip(runs[0], (0, 1, 0, 1, 1), strict=True))
         rows.append({"": name} | {key: spread((run[key] for run in runs), digits[key]) for key in digits})
     publish("highway", rows)
-
-
-def _long(name: str, seed: int) -> dict[str, float]:
-    folder = trained(
-        f"long-{name.replace(' ', '-')}", "highway", seed, VARIANTS[name][1] | {"stop.env_steps": LONG_RUN}
-    )
-    returns, steps = column(folder / "episodes.csv", "return"), column(folder / "episodes.csv", "env_steps")
-    return {
-        "Return, steps 250k–375k": returns[(steps > LONG_RUN / 2) & (steps <= 0.75 * LONG_RUN)].mean(),
-        "Return, steps 375k–500k": returns[steps > 0.75 * LONG_RUN].mean(),
-        "Failed episodes": (column(folder / "episodes.csv", "outcome", str) != "success").sum(),
-    }
-
-
-def levelled_off() -> None:
-    rows = []
-    for name in "highway", "shield only":
-        runs = each(partial(_long, name), SEEDS)
-        rows.append(
-            {"": name} | {key: spread((run[key] for run in runs), int("Return" in key)) for key in runs[0]}
-        )
-    publish("highway-levelled", rows)
 
 
 def _tenths(seed: int) -> list[dict[str, Any]]:
@@ -159,4 +131,4 @@ def stock() -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, variants, levelled_off, flat_cost, stock)
+    main(__doc__, variants, flat_cost, stock)

@@ -45,14 +45,13 @@ REGIONS = {
         "action": "main",
     },
 }
-# The Zoo's settings take a million steps on the lander. These reach 200 in a quarter of that.
-LANDER = {
-    "n_envs": 8,
-    "n_timesteps": 300_000,
+# The Zoo's settings for the lander, with shorter rollouts and a larger step, which take half of its steps.
+LANDER = SETTINGS["ppo", "LunarLander-v3"] | {
+    "n_timesteps": 600_000,
     "n_steps": 256,
-    "batch_size": 256,
-    "gamma": 0.995,
-    "learning_rate": "lin_0.002",
+    "batch_size": 512,
+    "n_epochs": 10,
+    "learning_rate": "lin_0.0015",
 }
 
 

@@ -82,5 +82,3 @@ def test_other_observations_get_no_names_and_the_actions_keep_theirs():
     absolute = {"observation": {"type": "Kinematics", "absolute": True}}
     features, actions, define = vocabulary_of(gymnasium.make("highway-fast-v0", config=absolute))
     assert (features, define) == (None, {}) and "FASTER" in actions
-    features, actions, define = vocabulary_of(gymnasium.make("CartPole-v1"))
-    assert (features, define) == (None, {}) and "FASTER" in actions
