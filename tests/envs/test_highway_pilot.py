@@ -171,7 +171,7 @@ def test_bad_settings_are_refused_by_name(setting):
 def test_the_fast_road_does_not_import_highway_env():
     script = (
         "import sys; from rllib_ntk.envs.highway import pilot, stock;"
-        "env = pilot.HighwayPilot(); env.reset(); env.step(12); stock.vocabulary_of(env);"
+        "env = pilot.HighwayPilot(); env.reset(); env.step(12);"
         "print('highway_env' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

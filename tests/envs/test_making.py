@@ -163,7 +163,7 @@ def test_highway_settings_are_flat_or_nested(config):
         ("broken.py:Env", {}, r"ZeroDivisionError.*broken.py, line 2"),
         ("builtins:dict", {}, "must give a gymnasium.Env"),
         (gymnasium.Env, {}, "self.observation_space"),
-        (lambda size: None, {}, "needs 'size'"),
+        (lambda size, depth: None, {"depth": 2}, "needs 'size'"),
         (SixValues(), {}, "Give a class"),
         ("highway-fast-v0", {"lane_count": 2}, "Did you mean 'lanes_count'"),
         ("highway-fast-v0", {"config": {"lane_count": 2}}, "Did you mean 'lanes_count'"),

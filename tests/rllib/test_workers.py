@@ -143,7 +143,7 @@ def test_a_runner_that_cannot_make_its_environment_says_why(ray_session, tmp_pat
 
 @pytest.mark.parametrize(
     ("resources", "missing"),
-    [({"env_runners": 10_000}, "10000 CPU"), ({"learners": 2, "gpus_per_learner": 64}, "128 GPU")],
+    [({"env_runners": 10_000}, "10000 CPU"), ({"learners": 128, "gpus_per_learner": 1}, "128 GPU")],
 )
 def test_resources_that_are_not_there_are_refused_at_once(ray_session, tmp_path, resources, missing):
     greedy = config(tmp_path, {"resources": resources})
