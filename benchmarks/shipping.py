@@ -45,14 +45,6 @@ REGIONS = {
         "action": "main",
     },
 }
-# The Zoo's settings for the lander, with shorter rollouts and a larger step, which take half of its steps.
-LANDER = SETTINGS["ppo", "LunarLander-v3"] | {
-    "n_timesteps": 600_000,
-    "n_steps": 256,
-    "batch_size": 512,
-    "n_epochs": 10,
-    "learning_rate": "lin_0.0015",
-}
 
 
 def acting() -> None:
@@ -101,10 +93,7 @@ def peers_model(env: str, seed: int) -> Path:
     """Trained by Stable-Baselines3, and exported as its manual says."""
     path = OUT / "peers" / f"sb3-{env}-{seed}.onnx"
     if not path.exists():
-        settings = {
-            key: scheduled(value)
-            for key, value in (LANDER if "Lander" in env else SETTINGS["ppo", env]).items()
-        }
+        settings = {key: scheduled(value) for key, value in SETTINGS["ppo", env].items()}
         steps, envs = settings.pop("n_timesteps"), make_vec_env(env, settings.pop("n_envs"), seed)
         model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **settings).learn(steps)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -170,7 +159,7 @@ def corrected(env: str, seed: int) -> dict[str, Any]:
 def correcting() -> None:
     rows = []
     for env in REGIONS:
-        runs = each(partial(corrected, env), SEEDS[:3])
+        runs = each(partial(corrected, env), SEEDS[:2])
         for name in "original", "corrected", "fine-tuned":
             verdicts = [run[name]["network"] for run in runs]
             rows.append(

@@ -25,6 +25,7 @@ EQUAL_TOLERANCE = 1e-4  # in log-odds, so at most 2.5e-5 in probability
 OVERSHOOT = 1e-2  # an inequality is aimed this far inside, so that curvature leaves it met
 SOFT_TOLERANCE = 0.1
 HALVINGS = 4  # of a step that leaves soft rows worse off, before it is taken back
+ANCHOR_RIDGE = 1e-3  # of an anchor at even odds. One that is nearly certain gives way more.
 FAR_INSIDE = 1.0  # a row with this much room is left out of the QP
 
 
@@ -43,8 +44,12 @@ def project(
     group: ProcessGroup = SOLO,
     soft_rounds: int = 0,
     max_rounds: int = MAX_ROUNDS,
+    anchors: Rows | None = None,
 ) -> Projection:
-    """Move the weights until the hard rows hold. Soft rows take part in the first `soft_rounds`."""
+    """Move the weights until the hard rows hold. Soft rows take part in the first `soft_rounds`.
+
+    With `anchors`, those rounds prefer changes that leave the anchors' log-odds alone: a natural gradient.
+    """
     stats = stats or SolverStats()
     tolerance = torch.where(rows.hard, torch.where(rows.equal, EQUAL_TOLERANCE, 0.0), SOFT_TOLERANCE)
     duals, active = torch.zeros_like(rows.target), torch.zeros_like(rows.hard)
@@ -60,7 +65,7 @@ def project(
         if done == max_rounds or not miss.isfinite().all():
             break
         chosen = _working_set(rows, miss, active)
-        mu, change = correction(network, cell_logits, rows[chosen], odds[chosen], stats, group)
+        mu, change = correction(network, cell_logits, rows[chosen], odds[chosen], stats, group, anchors)
         active[chosen] = mu != 0
         duals[chosen] += mu.abs()
         move_weights(network, change)
@@ -90,22 +95,27 @@ def correction(
     odds: Tensor,
     stats: SolverStats,
     group: ProcessGroup,
+    anchors: Rows | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One round's μ and Jᵀμ, for rows that score `odds`. The first learner solves, and all get the same change."""
+    count, ridge = len(rows), np.where(rows.hard.cpu().numpy(), HARD_RIDGE, SOFT_RIDGE)
+    if anchors:
+        fisher = 4 * anchors.target.sigmoid() * (-anchors.target).sigmoid()
+        ridge = np.append(ridge, ANCHOR_RIDGE / fisher.clamp(min=1e-4).cpu().numpy())
+        rows, odds = Rows.join([rows, anchors]), torch.cat([odds, anchors.target])
     started, mine = perf_counter(), group.shard(len(rows))
     tangent = rows[mine].linearise(network, cell_logits)
     kernel = shared_kernel(tangent, len(rows), group).cpu().numpy()
     computed, mu = perf_counter(), torch.zeros_like(odds)
     if group.rank == 0:
         shortfall = (rows.target + OVERSHOOT * ~rows.equal - odds).cpu().numpy()
-        ridge = np.where(rows.hard.cpu().numpy(), HARD_RIDGE, SOFT_RIDGE)
         mu.copy_(torch.from_numpy(_clipped_solution(kernel, shortfall, rows.equal.cpu().numpy(), ridge)))
     group.broadcast(mu)
     stats.rounds += 1
     stats.rows = max(stats.rows, len(rows))
     stats.kernel_seconds += computed - started
     stats.qp_seconds += perf_counter() - computed
-    return mu, group.sum(tangent.weight_change(mu[mine]))
+    return mu[:count], group.sum(tangent.weight_change(mu[mine]))
 
 
 def _clipped_solution(

@@ -1,6 +1,7 @@
 """Feed counterexamples back into the network until its regions are proved."""
 
 from collections import Counter
+from dataclasses import replace
 from time import monotonic
 
 import numpy as np
@@ -22,6 +23,7 @@ MAX_CORRECTIONS = 30  # a region that keeps breaking after this many is given up
 SOFT_ROUNDS = 10
 MIN_MARGIN = 0.3  # in log-odds: a network that sits on its bound cannot be proved
 MEMORY_ROWS = 200  # of the rules' states, so that repair does not undo their teaching
+ANCHORS = 256  # visited states, at which repair keeps the policy as it is where it can
 SATURATION_GROWTH = 0.25
 LAST_LOOK_SECONDS = 2.0  # for the verdicts, when the time for repair is spent
 
@@ -63,6 +65,7 @@ class _Attempt:
         self.properties, self.policy, self.rng = properties, properties[0].policy, rng
         self.margin, self.corrections = max(settings.margin, MIN_MARGIN), Counter[Property]()
         self.rows = [point_rows(self.policy), self._rule_rows(memory, settings.margin)]
+        self.anchors = self._anchors(memory.recent)
         self.most_saturated = max(MAX_SATURATED_SHARE, self._saturated() + SATURATION_GROWTH)
         self.provers = [Prover(prop, rng) for prop in properties]
 
@@ -92,7 +95,9 @@ class _Attempt:
         network, cell_logits = self.policy.network.mlp, self.policy.head.cell_logits
         if (
             max(self.corrections.values()) > MAX_CORRECTIONS
-            or not project(network, cell_logits, Rows.join(self.rows), soft_rounds=SOFT_ROUNDS).converged
+            or not project(
+                network, cell_logits, Rows.join(self.rows), soft_rounds=SOFT_ROUNDS, anchors=self.anchors
+            ).converged
             or not all(weight.isfinite().all() for weight in network.parameters())
             or self._saturated() > self.most_saturated
         ):
@@ -117,6 +122,25 @@ class _Attempt:
         now = rows.score(self.policy.network.mlp, self.policy.head.cell_logits)
         target = torch.where(rows.equal, now, torch.minimum(rows.target, now))
         return Rows(rows.inputs, rows.cells, target, rows.equal, rows.hard)
+
+    def _anchors(self, visited: np.ndarray) -> Rows | None:
+        """The odds of one cell at each of some states outside the regions, drawn as the policy would."""
+        policy, cells = self.policy, self.policy.problem.cells
+        if len(visited):
+            visited = visited[
+                ~policy.problem.fired(visited)[:, [bool(c.box) for c in policy.problem.conditions]].any(1)
+            ]
+        if not len(states := self.rng.permutation(visited)[:ANCHORS]):
+            return None
+        scope = np.array([side.cells >= 0 for prop in self.properties for side in prop.sides])
+        scope = scope[self.rng.integers(len(scope), size=len(states))]
+        drawn = (
+            policy.cell_probabilities(states, False) * scope / self.rng.exponential(size=scope.shape)
+        ).argmax(1)
+        sides = torch.tensor(np.where(scope, np.arange(cells.count) == drawn[:, None], -1), dtype=torch.int8)
+        yes = torch.ones(len(states), dtype=torch.bool)
+        rows = Rows(policy.network.encoder(torch.tensor(states)), sides, yes.double(), yes, ~yes)
+        return replace(rows, target=rows.score(policy.network.mlp, policy.head.cell_logits))
 
     def _saturated(self) -> float:
         return saturated_share(self.policy, self.policy.scaling)

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -134,3 +135,17 @@ def test_weights_that_are_not_finite_are_reported_at_once():
     network, stats = stack(4, 8, 3), SolverStats()
     nn.init.constant_(network[0].bias, math.nan)
     assert not project(network, SAME, scattered(), stats).converged and stats.rounds == 0
+
+
+def test_anchors_keep_the_policy_as_it_is_elsewhere():
+    wanted, elsewhere = rows_for(torch.randn(3, 4) + 2, [0, 0, 0], hard=False), scattered(400, equal=True, hard=False)
+
+    def moved(count):
+        torch.manual_seed(1)
+        network = nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 3))
+        before = replace(elsewhere, target=elsewhere.score(network, SAME))
+        project(network, SAME, wanted, soft_rounds=50, anchors=before[:count])
+        assert margins(network, wanted).min() > -0.01
+        return before.miss(before.score(network, SAME))[200:].mean()  # at states that were no anchors
+
+    assert moved(200) < moved(0) / 2
