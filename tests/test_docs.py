@@ -1,7 +1,8 @@
 """The manual's examples work. A page's blocks run in order, in one folder.
 
-A Python block that starts with `# name.py` is saved under that name. A YAML block with no `env` is tried on CartPole.
-Python that starts Ray is compiled and has its imports run; tests/rllib covers what it does.
+A block that starts with `# name.py` or `# name.yaml` is saved under that name. YAML with no `env` is tried on CartPole.
+Training stops after one update, except in the tutorial. A run or file that a page takes for granted is a small one.
+Python that starts Ray has only its imports run, and such commands are only parsed; tests/rllib covers what they do.
 """
 
 import ast
@@ -9,18 +10,18 @@ import re
 import shlex
 import shutil
 import textwrap
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from rllib_ntk.cli import app
 from rllib_ntk.experiment.catalogue import preset_names
 from rllib_ntk.experiment.loading import load_experiment, read_yaml
 from rllib_ntk.experiment.sweep import load_sweep
-from rllib_ntk.runs.export import export_onnx
 from rllib_ntk.storage.progress import Progress
 from tests.stored_runs import stored_run
 
@@ -28,6 +29,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "deploy" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 STARTS_RAY = re.compile(r"start_ray|Tuner|num_env_runners|num_learners")
+NEEDS_MORE = {"--address", "--video", "model.onnx"}  # a cluster, a renderer, a peer's file
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
@@ -35,13 +37,14 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relativ
 @pytest.fixture(scope="module")
 def a_run(tmp_path_factory):
     rule = {"name": "lean", "when": "angle > 0.1", "action": "right", "at_least": 0.95}
-    folder = stored_run(tmp_path_factory.mktemp("run"), 1, True, env="CartPole-v1", constraints=[rule])
-    export_onnx(folder, folder / "policy.onnx")
+    folder = stored_run(
+        tmp_path_factory.mktemp("run"), 1, True, env="CartPole-v1", constraints=[rule], stop={"episodes": 5}
+    )
     return folder
 
 
 def try_yaml(text):
-    path = Path("example.yaml")
+    path = Path(file[1] if (file := re.match(r"# (\w+\.yaml)\n", text)) else "example.yaml")
     path.write_text(text, encoding="utf-8")
     keys = read_yaml(path)
     if "experiment" in keys:
@@ -62,12 +65,12 @@ def try_python(text, names, a_run):
     exec(compile(tree, "example", "exec"), names)
 
 
-def try_commands(text):
+def try_commands(text, a_run=None, statuses=()):
     for line in text.replace("\\\n", " ").splitlines():
         if found := re.search(r"(?:^\s*(?:\$ )?|-- +|&& +|bin/)rllib-ntk +(\w.*)", line):
             words = takewhile(lambda word: word not in ("|", ">", "&&"), shlex.split(found[1], comments=True))
             name, *arguments = words
-            options = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+            options = typer.main.get_command(app).commands[name].make_context(name, [*arguments]).params
             file = options.get("file", "")
             if name == "tune" and file.startswith("tune_configs/"):
                 load_sweep(ROOT / file)
@@ -75,13 +78,30 @@ def try_commands(text):
                 load_experiment(file if file in preset_names() else ROOT / file, options["overrides"] or ())
             elif file and not options.get("resume"):
                 assert file.endswith(".yaml"), f"{file} is not a preset"
+            if a_run and line.startswith("rllib-ntk") and name != "tune" and not NEEDS_MORE & set(arguments):
+                run_command(name, arguments, a_run, statuses)
+
+
+def run_command(name, arguments, a_run, statuses):
+    for before, word in pairwise([name, *arguments]):
+        if before == "--out" or Path(word).exists():
+            continue
+        if word.startswith("runs/"):
+            shutil.copytree(a_run, word)
+        elif word.endswith(".yaml"):
+            Path(word).parent.mkdir(exist_ok=True)
+            shutil.copy(ROOT / word if word.startswith("examples/") else a_run / "experiment.yaml", word)
+    result = CliRunner().invoke(app, [name, *arguments], catch_exceptions=False)
+    assert result.exit_code in statuses, result.output
 
 
 @each_page
 def test_its_examples_run(page, a_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Progress, "reached", lambda progress, stop: "env_steps" if progress.updates else None)
-    shutil.copy(a_run / "policy.onnx", tmp_path)
+    if not (is_tutorial := page.name == "tutorial.md"):
+        monkeypatch.setattr(
+            Progress, "reached", lambda progress, stop: "env_steps" if progress.updates else None
+        )
     observation = np.zeros(4, np.float32)
     names = {"__name__": "example", "observation": observation, "observations": [observation]}
     for language, block in FENCE.findall(page.read_text(encoding="utf-8")):
@@ -91,7 +111,7 @@ def test_its_examples_run(page, a_run, tmp_path, monkeypatch):
         elif language == "python":
             try_python(text, names, a_run)
         elif language in ("sh", "bash", "console"):
-            try_commands(text)
+            try_commands(text, a_run, (0,) if is_tutorial else (0, 1))
 
 
 def anchors(page):

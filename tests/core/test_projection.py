@@ -138,7 +138,10 @@ def test_weights_that_are_not_finite_are_reported_at_once():
 
 
 def test_anchors_keep_the_policy_as_it_is_elsewhere():
-    wanted, elsewhere = rows_for(torch.randn(3, 4) + 2, [0, 0, 0], hard=False), scattered(400, equal=True, hard=False)
+    wanted, elsewhere = (
+        rows_for(torch.randn(3, 4) + 2, [0, 0, 0], hard=False),
+        scattered(400, equal=True, hard=False),
+    )
 
     def moved(count):
         torch.manual_seed(1)
