@@ -27,6 +27,22 @@ _SELF_REGISTERING = ("gymnasium.", "highway_env.", "rllib_ntk.")
 
 def dump_experiment(experiment: Experiment) -> str:
     """The YAML that `load_experiment` reads back as the same experiment, from any folder."""
+    return to_yaml(_values(experiment))
+
+
+def essentials(experiment: Experiment) -> dict[str, Any]:
+    """What is dumped, less what an upgrade of this package or its libraries changes: their versions, and defaults."""
+    values = _values(experiment)
+    tools = ("rllib-ntk", "python", "ray", "torch", "numpy")
+    return values | {
+        "format": None,
+        "algorithm": experiment.algorithm.model_dump(mode="json", exclude_defaults=True),
+        "resources": experiment.resources.model_dump(mode="json", exclude_defaults=True),
+        "versions": {name: version for name, version in values["versions"].items() if name not in tools},
+    }
+
+
+def _values(experiment: Experiment) -> dict[str, Any]:
     env, env_config = _named_env(experiment)
     data = {
         "format": FORMAT,
@@ -47,7 +63,7 @@ def dump_experiment(experiment: Experiment) -> str:
         "seed": experiment.seed,
         "versions": _versions(env),
     }
-    return to_yaml({key: value for key, value in data.items() if value not in (None, [], {})})
+    return {key: value for key, value in data.items() if value not in (None, [], {})}
 
 
 class _Representer(SafeRepresenter):

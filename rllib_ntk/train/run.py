@@ -18,7 +18,7 @@ from rllib_ntk.envs.making import FROM_PYTHON, import_path
 from rllib_ntk.errors import InputError
 from rllib_ntk.evaluate.history import History
 from rllib_ntk.evaluate.standing import Standing, shortfall
-from rllib_ntk.experiment.loading import dump_experiment
+from rllib_ntk.experiment.dumping import dump_experiment, essentials
 from rllib_ntk.experiment.schema import Experiment
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.policy.storage import POLICY_FILE, policy_bytes
@@ -66,10 +66,15 @@ def checkpoint_to_resume(folder: RunFolder, experiment: Experiment, resume: bool
 
 
 def record_of(experiment: Experiment) -> str:
-    """The text of experiment.yaml. An environment that has no import path trains, but cannot be made from it."""
+    """The text of experiment.yaml."""
+    return dump_experiment(_storable(experiment))
+
+
+def _storable(experiment: Experiment) -> Experiment:
+    """An environment that has no import path trains, but cannot be made from what is stored."""
     if callable(experiment.env) and import_path(experiment.env) is None:
-        experiment = experiment.model_copy(update={"env": FROM_PYTHON})
-    return dump_experiment(experiment)
+        return experiment.model_copy(update={"env": FROM_PYTHON})
+    return experiment
 
 
 def identity(experiment: Experiment) -> dict[str, Any]:
@@ -121,6 +126,10 @@ class Run:
         self.origin: Weights | None = None  # of the trained policy that it started from
         self.final: Final | None = None  # set once the run is finished, until it is taken further
         self._record, self._code = record_of(experiment).encode(), dict(code_files(experiment, folder.path))
+        code = {name: _digest(each.hex()) for name, each in self._code.items()}
+        self._judged_on = _digest(
+            [essentials(_storable(experiment)), code]
+        )  # what verdicts depend on, besides weights
         self._code |= set_aside(experiment.env_config)[1]
         self._saved_at = monotonic()
         self.on_phase: Callable[[str], None] = lambda text: None  # told what the ending is doing
@@ -192,7 +201,7 @@ class Run:
             ours["final"] = {
                 "weights": self.final.policy.weights(),
                 "summary": self.summary,
-                "of": self._judged_on(),
+                "of": self._judged_on,
             }
         return ours | workers
 
@@ -227,7 +236,7 @@ class Run:
         self.recorder.rewind(progress)
         self.candidates.load_state(state["candidates"])
         self.final, self.origin = None, state.get("origin")
-        if (final := state.get("final")) and final["of"] == self._judged_on():
+        if (final := state.get("final")) and final["of"] == self._judged_on:
             self.final = Final(deepcopy(self.latest_policy), final["summary"])
             self.final.policy.load_weights(final["weights"])
         return state
@@ -288,12 +297,6 @@ class Run:
 
     def _memory(self) -> list[str]:
         return self.problem.monitors.names + self.problem.costs.monitors.names
-
-    def _judged_on(self) -> str:
-        """A digest of all that verdicts depend on, besides the weights."""
-        return _digest(
-            [self._record.decode(), {name: _digest(each.hex()) for name, each in self._code.items()}]
-        )
 
 
 def _digest(content: Any) -> str:

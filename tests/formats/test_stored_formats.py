@@ -74,3 +74,18 @@ def test_a_sweep_of_format_1_goes_on_with_the_values_that_it_drew(tmp_path):
         opened = SweepFolder(folder / "out", load_sweep(folder / "sweep.yaml"), resume=True)
         assert [trial.parameters for trial in opened.trials.values()] == drawn and opened.count == 4
         opened.save()
+
+
+def test_a_finished_checkpoint_gives_the_judged_policy_after_an_upgrade(tmp_path, monkeypatch):
+    config = ConstrainedPGConfig.from_experiment(RunFolder(FORMATS[-1] / "discrete").experiment())
+    algo = config.run(out=tmp_path / "old").build_algo()
+    while not algo.done:
+        algo.train()
+    judged, saved = algo.policy.weights(), algo.save_to_path(tmp_path / "saved")
+    algo.stop()
+    monkeypatch.setattr("rllib_ntk.experiment.dumping.__version__", "99.0")
+    algo = config.run(out=tmp_path / "new").build_algo()
+    algo.restore(saved)
+    assert algo.run.summary
+    np.testing.assert_equal(algo.policy.weights(), judged)
+    algo.stop()
