@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # An optional wrapper that runs a command with no network but loopback.
 ISOLATE ?= $(wildcard ../shared/bin/loopback-only)
 
-.PHONY: install demo test lint bench reproduce
+.PHONY: install demo test lint bench reproduce gpu
 
 install: $(INSTALLED)
 
@@ -39,6 +39,13 @@ bench reproduce: $(VENV)/.bench
 	done
 
 bench: .venv-fsrl/.installed
+
+# On a machine with a CUDA GPU: its tests, and its tables for docs/results.md.
+gpu: $(VENV)/.bench
+	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
+	$(ISOLATE) $(BIN)/pytest tests/rllib/test_cuda.py
+	$(BIN)/python -m benchmarks.kernel --device cuda
+	$(ISOLATE) $(BIN)/python -m benchmarks.gpu
 
 # bullet-safety-gym asks for a Gymnasium that RLlib cannot use, and runs without it.
 $(VENV)/.bench: $(INSTALLED)

@@ -71,20 +71,18 @@ def _random_mdp(seed: int) -> dict[str, Any]:
 
 def tabular() -> None:
     tasks = [
-        ("random MDPs, two budgets", 4, 101, each(_random_mdp, TEN_SEEDS)),
-        ("`bridges`, limit 0.01", 2, 100, each(partial(_bridges, 0.01), SEEDS)),
-        ("`bridges`, limit 0.4", 2, 100, each(partial(_bridges, 0.4), SEEDS)),
+        ("random MDPs, two budgets", each(_random_mdp, TEN_SEEDS)),
+        ("`bridges`, limit 0.01", each(partial(_bridges, 0.01), SEEDS)),
+        ("`bridges`, limit 0.4", each(partial(_bridges, 0.4), SEEDS)),
     ]
     rows = [
         {
             "": name,
             "Return below the optimum, %": spread((run["short"] for run in runs), 2),
             "Worst cost, % of its limit": spread((run["cost"] for run in runs), 1),
-            "Target": f"≤ {short} and ≤ {cost}",
-            "Seeds on target": f"{sum(run['short'] <= short and run['cost'] <= cost for run in runs)} of {len(runs)}",
             "Judged met by the run": f"{sum(run['met'] for run in runs)} of {len(runs)}",
         }
-        for name, short, cost, runs in tasks
+        for name, runs in tasks
     ]
     publish("tabular", rows)
 

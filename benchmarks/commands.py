@@ -30,8 +30,8 @@ def start_up() -> None:
         folders = (f"{scratch}/{number}" for number in count())
         torch = ("`import torch`", lambda: seconds("-c", "import torch"))
         pairs = [
-            ("`--help`", lambda: seconds(*COMMAND, "--help"), *torch, "faster"),
-            ("`check highway`", lambda: seconds(*COMMAND, "check", "highway"), *torch, "at most 2x its time"),
+            ("`--help`", lambda: seconds(*COMMAND, "--help"), *torch),
+            ("`check highway`", lambda: seconds(*COMMAND, "check", "highway"), *torch),
             (
                 "`train cartpole` to its first episodes, and out",
                 lambda: seconds(
@@ -39,11 +39,10 @@ def start_up() -> None:
                 ),
                 "RLlib's PPO, the same",
                 lambda: seconds("-m", "benchmarks.peers.plain_ppo"),
-                "faster",
             ),
         ]
         rows = []
-        for name, ours, other, theirs, target in pairs:
+        for name, ours, other, theirs in pairs:
             times = np.transpose([(ours(), theirs()) for _ in range(REPEATS)])
             rows.append(
                 {
@@ -51,7 +50,6 @@ def start_up() -> None:
                     "Seconds": spread(times[0], 2),
                     "Beside": other,
                     "Its seconds": spread(times[1], 2),
-                    "Target": target,
                 }
             )
     publish("start-up", rows)

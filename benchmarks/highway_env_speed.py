@@ -54,7 +54,7 @@ def main() -> None:
     row = {
         "Fast road": f"{fast:,.0f}",
         "highway-env's classes": f"{reference:,.0f}",
-        "Ratio (target 5x)": f"{fast / reference:.0f}x",
+        "Ratio": f"{fast / reference:.0f}x",
     }
     publish("highway-speed", [{"": "Steps per CPU-second"} | row])
 

@@ -133,7 +133,7 @@ def main() -> None:
     parts["1 learner, small batch"] = learning(1, small, repeats)
     parts["1 learner"], parts["2 learners"] = learning(1, batch, repeats), learning(2, batch, repeats)
     one, two = (parts[name]["sample_seconds"] for name in ("1 runner", "2 runners"))
-    measured = {"One runner, s": one, "Two runners, s": two, "Speed-up (target 1.7x)": f"{one / two:.2f}x"}
+    measured = {"One runner, s": one, "Two runners, s": two, "Speed-up": f"{one / two:.2f}x"}
     model = [
         {"Part of an update": name, "Estimated seconds": value}
         for name, value in estimate(parts, steps, small_steps).items()

@@ -72,7 +72,7 @@ def throughput() -> None:
         rows.append(
             {"Steps per second": f"{env}, minibatch {minibatch}"}
             | dict(zip(("rllib-ntk", "Stable-Baselines3", "RLlib's PPO"), map(spread, rates), strict=True))
-            | {"Ratios (target 2x)": f"{ratios[0]:.1f}x, {ratios[1]:.1f}x"}
+            | {"Ratios": f"{ratios[0]:.1f}x, {ratios[1]:.1f}x"}
         )
     publish("throughput", rows)
 
@@ -92,9 +92,9 @@ def _with_and_without(preset: str, seed: int) -> list[float]:
 
 def constraints() -> None:
     rows = []
-    for name, preset, target in (
-        ("CartPole's 18 points", "cartpole", 10),
-        ("the highway's 10 rules", "highway", 50),
+    for name, preset in (
+        ("CartPole's 18 points", "cartpole"),
+        ("the highway's 10 rules", "highway"),
     ):
         constrained, free = np.transpose(each(partial(_with_and_without, preset), SEEDS))
         extra = spread(100 * (constrained / free - 1))
@@ -104,7 +104,6 @@ def constraints() -> None:
                 "With": spread(constrained),
                 "Without": spread(free),
                 "Extra, %": extra,
-                "Target, %": target,
             }
         )
     publish("constraint-cost", rows)
@@ -149,8 +148,8 @@ def lunar_lander() -> None:
                 "Got there": f"{found[:, 2].sum():.0f} of {len(found)}",
                 "Steps": spread(found[:, 0]),
                 "CPU seconds": spread(found[:, 1], 1),
-                "Steps, to ours (target 3x)": f"{bound}{steps / ours[0]:.1f}x",
-                "Seconds, to ours (target 5x)": f"{bound}{seconds / ours[1]:.1f}x",
+                "Steps, to ours": f"{bound}{steps / ours[0]:.1f}x",
+                "Seconds, to ours": f"{bound}{seconds / ours[1]:.1f}x",
             }
         )
     publish("to-200", rows)

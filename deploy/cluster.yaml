@@ -29,6 +29,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: c6i.4xlarge
+      IamInstanceProfile: &role {Name: rllib-ntk-worker} # yours, for the bucket. The launcher gives only the head one.
       InstanceMarketOptions: {MarketType: spot} # a lost runner is replaced, and the run goes on
       BlockDeviceMappings: *disk
   learner:
@@ -39,6 +40,8 @@ available_node_types:
       worker_image: registry.example.com/rllib-ntk:0.1.0-gpu
     node_config:
       InstanceType: g5.xlarge
+      ImageId: ami-0123456789abcdef0 # yours, with Docker and NVIDIA driver 580. The launcher's own is too old.
+      IamInstanceProfile: *role
       BlockDeviceMappings: *disk
 
 file_mounts: {}

@@ -1,5 +1,6 @@
 """The Learner: it takes the gradient steps and computes the kernel, on its own device."""
 
+import os
 import socket
 import uuid
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import ray
 import torch
 import torch.distributed as dist
@@ -67,6 +69,8 @@ class ConstrainedLearner(TorchLearner):
             store = dist.TCPStore(*address) if group.rank else self._store
         if own_gpu:
             torch.cuda.set_device(self.device)
+        if interface := interface_of(ray.util.get_node_ip_address()):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         backend = "nccl" if own_gpu else "gloo"  # NCCL refuses learners that share a GPU
         dist.init_process_group(backend, store=store, rank=group.rank, world_size=group.size)
 
@@ -108,3 +112,11 @@ def without_tf32() -> Iterator[None]:
         torch.backends.cudnn.allow_tf32 = convolutions
         if was_on:
             torch.set_float32_matmul_precision("high")
+
+
+def interface_of(address: str) -> str | None:
+    """The network interface that has this address. Gloo would go by the host's name, which Debian maps to 127.0.1.1."""
+    owners = (
+        name for name, own in psutil.net_if_addrs().items() if address in (each.address for each in own)
+    )
+    return next(owners, None)

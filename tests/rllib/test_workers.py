@@ -11,6 +11,7 @@ from pyarrow import fs
 from ray import tune
 
 from rllib_ntk import ConstrainedPG, EnvironmentFault, InputError
+from rllib_ntk.rllib.learner import interface_of
 from rllib_ntk.storage.folder import RunFolder
 from tests.rllib.on_track import ENDLESS, assert_rows_are_whole, config, record, resets
 
@@ -162,3 +163,7 @@ def test_a_tune_trial_with_remote_workers_leaves_a_run_folder_in_a_bucket(ray_se
     ).fit()
     assert result.error is None and RunFolder(tmp_path / result.path).summary()["finished"]
     assert_rows_are_whole(tmp_path / result.path)
+
+
+def test_learners_talk_on_the_interface_that_has_the_nodes_address():
+    assert interface_of("127.0.0.1") in ("lo", "lo0") and interface_of("192.0.2.1") is None
