@@ -80,7 +80,8 @@ class PolicyGradient(Agent):
         )
         steps = inputs, tensor(rollout.actions), tensor(rollout.cells), old_logp, weights
         active = policy.guard.at(rollout.observations, rollout.fired, rollout.masks, policy.guarded)
-        bonus = value_at(self.settings.entropy, self.lagrangian.env_steps)
+        # With no advantage to weigh it against, Adam would make full steps of the bonus, and undo what points taught.
+        bonus = value_at(self.settings.entropy, self.lagrangian.env_steps) * bool(advantages.any())
         for passes_left in reversed(range(self.settings.epochs or 1)):
             order = self.rng.permutation(count) if self.bootstraps and size < count else np.arange(count)
             rows, totals = tensor(order), old_logp.new_zeros(len(METRICS))
