@@ -30,7 +30,7 @@ def _regions(preset, seed):
     return {
         "proved": all(result["verdict"] == "proved" for result in verify(policy)),
         "`verify`, CPU seconds": process_time() - started,
-        "Repair at the end of `train`, CPU seconds": clock["total"] - clock["updates"][-1],
+        "The end of `train`, CPU seconds": clock["total"] - clock["updates"][-1],
         "Return without the guard": evaluated(folder, EPISODES, guard=False)["mean_return"],
     }
 
