@@ -30,6 +30,7 @@ from rllib_ntk.storage.recorder import Recorder
 from rllib_ntk.storage.replay_log import ReplayLog
 from rllib_ntk.train.candidates import Candidates, Weights
 from rllib_ntk.train.ending import Ending
+from rllib_ntk.train.origin import SHAPE
 
 CHECKPOINT_SECONDS = 20
 
@@ -79,17 +80,7 @@ def _storable(experiment: Experiment) -> Experiment:
 
 def identity(experiment: Experiment) -> dict[str, Any]:
     """What a checkpoint's arrays and a run's columns depend on. Everything else may change on the way."""
-    shape = {
-        "loss",
-        "optimizer",
-        "hidden",
-        "activation",
-        "network",
-        "rbf",
-        "precision",
-        "critic_hidden",
-        "convolutions",
-    }
+    shape = {*SHAPE, "loss", "optimizer", "critic_hidden"}
     return {
         "env": experiment.env if isinstance(experiment.env, str) else None,
         "constraints": [[entry.kind, entry.name] for entry in experiment.constraints],
@@ -127,9 +118,8 @@ class Run:
         self.final: Final | None = None  # set once the run is finished, until it is taken further
         self._record, self._code = record_of(experiment).encode(), dict(code_files(experiment, folder.path))
         code = {name: _digest(each.hex()) for name, each in self._code.items()}
-        self._judged_on = _digest(
-            [essentials(_storable(experiment)), code]
-        )  # what verdicts depend on, besides weights
+        # All that verdicts depend on, besides the weights.
+        self._judged_on = _digest([essentials(_storable(experiment)), code])
         self._code |= set_aside(experiment.env_config)[1]
         self._saved_at = monotonic()
         self.on_phase: Callable[[str], None] = lambda text: None  # told what the ending is doing
