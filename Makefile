@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # An optional wrapper that runs a command with no network but loopback.
 ISOLATE ?= $(wildcard ../shared/bin/loopback-only)
 
-.PHONY: install demo test lint bench reproduce gpu
+.PHONY: install demo test lint bench reproduce gpu hosts
 
 install: $(INSTALLED)
 
@@ -24,6 +24,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(ISOLATE) $(BIN)/pytest $(ARGS)
+
+# Three machines in network namespaces, and an S3 server. It needs Linux, root, and SeaweedFS's `weed` on the PATH.
+hosts: $(INSTALLED)
+	$(ISOLATE) unshare --net --pid --fork --kill-child --mount-proc $(abspath $(BIN))/python -m tests.hosts.three_hosts
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -25,11 +25,14 @@ def _memory(tensor):
 
 
 class FakeGpu(TorchFunctionMode):
-    """A copy in either direction is a wait, and so is reading a value. A custom backward pass is not seen."""
+    """Reading a value is a wait. So is a copy, unless it is queued from pinned memory.
+
+    A custom backward pass is not seen.
+    """
 
     def __init__(self):
         super().__init__()
-        self.there, self.waits = WeakSet(), Counter()
+        self.there, self.pinned, self.waits = WeakSet(), WeakSet(), Counter()
 
     def holds(self, tensor):
         return _memory(tensor) in self.there
@@ -41,6 +44,10 @@ class FakeGpu(TorchFunctionMode):
         if name in ("__get__", "__set__"):
             attribute = function.__self__.__name__
             return _ATTRIBUTES[attribute] if uses and attribute in _ATTRIBUTES else function(*arguments)
+        if name == "pin_memory":
+            assert not uses, "only a tensor on the host can be pinned"
+            self.pinned.add(_memory(pinned := arguments[0].clone()))
+            return pinned
         if name in ("to", "cpu"):
             return self._moved(*arguments[:1], *(("cpu",) if name == "cpu" else arguments[1:]), **keys)
         if name in ("numpy", "__array__") and uses:
@@ -70,10 +77,10 @@ class FakeGpu(TorchFunctionMode):
         return self._placed(result) if uses else result
 
     def _moved(self, tensor, *arguments, **keys):
-        device, dtype, *_ = torch._C._nn._parse_to(*arguments, **keys)
+        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*arguments, **keys)
         is_there = self.holds(tensor)
         goes_there = is_there if device is None else device.type == "cuda"
-        self._wait(goes_there != is_there)
+        self._wait(goes_there != is_there and not (non_blocking and _memory(tensor) in self.pinned))
         result = tensor.to(dtype or tensor.dtype, copy=goes_there != is_there)
         return self._placed(result) if goes_there else result
 
@@ -88,4 +95,4 @@ class FakeGpu(TorchFunctionMode):
                 for frame, line in traceback.walk_stack(None)
                 if "/rllib_ntk/" in frame.f_code.co_filename
             ]
-            self.waits[next((each for each in ours if each[0] != "tensor"), None)] += 1
+            self.waits[next((each for each in ours if each[0] not in ("tensor", "download")), None)] += 1

@@ -6,6 +6,7 @@ import torch
 from rllib_ntk.collect.collector import Request
 from rllib_ntk.collect.single import SingleCollector
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.enforce.distillation import ROUNDS, Distillation
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.spaces.actions import ActionLayout
 from rllib_ntk.spaces.observations import ObservationLayout
@@ -62,6 +63,12 @@ def policy_for(actions, constraints=(), seed=0, **settings):
     """Untrained, and far from uniform."""
     settings = settings_with(**{"initialisation": "pytorch"} | settings)
     return build_policy(problem_for(actions, constraints), settings, seed)
+
+
+def distil_on(policy, memory, env_steps, explored):
+    """As the end of a run does."""
+    distillation = Distillation(policy, memory, 0.5, env_steps, np.random.default_rng(0))
+    return distillation.steps and all(distillation.round(explored if n else None) for n in range(ROUNDS))
 
 
 class Training:

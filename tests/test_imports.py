@@ -8,6 +8,7 @@ import rllib_ntk
 PACKAGE = Path(rllib_ntk.__file__).parent
 ORDER = [
     "errors",
+    "transfers",
     "spaces",
     "expressions",
     "constraints",

@@ -18,7 +18,6 @@ from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.experiment.settings import value_at
 from rllib_ntk.policy.encoder import Layer
 
-FIRST_CORRELATION, CORRELATED_STEPS = 0.8, 30_000
 RAMP = 10  # after a warm-up, the learning rate rises over this many times its length
 
 
@@ -53,7 +52,7 @@ class Agent(ABC):
         """Learn from it, and return metrics. The multipliers move before this, and the points are restored after."""
 
     def remember(self, rollout: Rollout) -> None:  # noqa: B027
-        """For an agent that `replays`: take back, after `load_state`, a rollout that it has learned from."""
+        """For an agent that `replays`: keep it. This comes before `update`, and again after `load_state`."""
 
     def descend(self, loss: Tensor, rows: Tensor, count: int, pace: float = 1.0) -> None:
         """One step of the policy, on a loss summed over `count` states. `rows` of the rollout go to the enforcer."""
@@ -78,14 +77,6 @@ class Agent(ABC):
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state(state["optimiser"])
-
-
-def early_correlation(env_steps: int) -> float:
-    """Of a continuous action's noise between steps. Independent noise cancels out, and explores little.
-
-    It ends early, so that costs are then measured on the policy that will be saved.
-    """
-    return FIRST_CORRELATION * max(0, 1 - env_steps / CORRELATED_STEPS) ** 0.25
 
 
 @contextmanager

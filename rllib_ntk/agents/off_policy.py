@@ -20,6 +20,7 @@ from rllib_ntk.core.returns import explained_variance
 from rllib_ntk.core.weights import arrays_of, load_arrays, trainable
 from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.policy.encoder import Layer
+from rllib_ntk.transfers import download
 
 FIRST_BATCH, BATCHES, GROWTH = 256, (64, 256), 1 / 100  # steps; the last is a share of the steps so far
 MOST_REUSE, LEAST_REUSE = 2.0, 0.5  # gradient steps for each step
@@ -94,7 +95,6 @@ class OffPolicy(Agent):
         )
 
     def update(self, rollout: Rollout) -> dict[str, float]:
-        self.remember(rollout)
         so_far, centre = self.lagrangian.env_steps + self.settings.head_start, self.centring.after(rollout)
         self.policy.head.set_deviation(max(LAST_STD, FIRST_STD * min(1, STD_STEPS / so_far)))
         temperature = max(LAST_TEMPERATURE, FIRST_TEMPERATURE / math.sqrt(1 + so_far / TEMPERATURE_STEPS))
@@ -108,10 +108,16 @@ class OffPolicy(Agent):
         lookahead = 1 if self.actions.options else LOOKAHEAD
         for _ in range(rounds):
             drawn = self.replay.draw(steps // rounds * self.size, lookahead, centre, self.rng)
-            metrics = self._round(drawn, temperature, len(rollout))
-        return metrics
+            measured = self._round(drawn, temperature, len(rollout))
+        (critic_loss, policy_loss), fit = download(*measured)
+        return {
+            "critic_loss": float(critic_loss),
+            "policy_loss": float(policy_loss),
+            "explained_variance": explained_variance(*fit),
+        }
 
-    def _round(self, drawn: Transitions, temperature: float, fresh: int) -> dict[str, float]:
+    def _round(self, drawn: Transitions, temperature: float, fresh: int) -> tuple[Tensor, Tensor]:
+        """Returns the last minibatch's two losses; and its predictions for the reward, over their targets."""
         policy, tensor, mine = self.policy, self.policy.tensor, self.group.shard(self.size)
         inputs = policy.network.encoder(tensor(drawn.states))
         targets = self.critics.standardise(self._targets(drawn)).float()
@@ -138,20 +144,16 @@ class OffPolicy(Agent):
                     inputs, outputs, noise[turn], allowed[turn], weights, temperature, values
                 )
                 self.descend(loss + self.enforcer.penalty(rows[mine]), rows, self.size)
-        losses = self.group.sum(
-            torch.stack([critic_loss.detach(), loss.detach().float() / self.size])
-        ).tolist()
-        fit = explained_variance(*torch.stack([predicted[0, :, 0], targets[:, 0]]).numpy(force=True))
-        return {"critic_loss": losses[0], "policy_loss": losses[1], "explained_variance": fit}
+        losses = self.group.sum(torch.stack([critic_loss.detach(), loss.detach().float() / self.size]))
+        return losses, torch.stack([predicted[0, :, 0], targets[:, 0]])
 
     @torch.no_grad()
     def _targets(self, drawn: Transitions) -> Tensor:
         """[n, signals], in the signals' own units."""
         tensor, found = self.policy.tensor, []
-        for start in range(0, len(drawn.next_states), 2 * PROBE):
-            states, masks = (
-                each[start : start + 2 * PROBE] for each in (drawn.next_states, drawn.next_masks)
-            )
+        size = 2 * PROBE if self.policy.device.type == "cpu" else len(drawn.next_states)  # for the cache
+        for start in range(0, len(drawn.next_states), size):
+            states, masks = (each[start : start + size] for each in (drawn.next_states, drawn.next_masks))
             ordered, options = map(
                 tensor, self.actions.split(self.policy.draw(states, self.rng, masks).actions)
             )

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import wraps
 from pathlib import Path
 from typing import Annotated
@@ -156,14 +156,24 @@ def evaluate(
     as_json: Json = False,
     seed: Annotated[int, Option(help="Chooses the episodes.")] = 0,
     video: Annotated[bool, Option("--video", help="Also film the worst episode and a typical one.")] = False,
+    runners: Annotated[int, Option(min=0, max=10_000, help="Play on this many remote runners.")] = 0,
+    address: Address = None,
 ) -> None:
     """Play fresh episodes: the return, each constraint, and budgets with confidence bounds."""
     with _importing():
         from rllib_ntk.runs.evaluation import evaluate_run
 
+        if runners:
+            from rllib_ntk.rllib.evaluating import remote_player
+
+    if address and not runners:
+        raise InputError("--address: say how many of the cluster's CPUs to play on, with --runners.")
+    if video and runners:
+        raise InputError("--video: it films episodes that were played in this process. Leave out --runners.")
     guard = False if no_guard else None
     with redirect_stdout(sys.stderr):
-        result = evaluate_run(run, episodes, guard, seed, deterministic)
+        with remote_player(run, runners, address) if runners else nullcontext() as player:
+            result = evaluate_run(run, episodes, guard, seed, deterministic, player)
         if video:
             from rllib_ntk.runs.video import record
 

@@ -38,8 +38,8 @@ class LearnerPool:
         """Call every learner, and return the first one's answer."""
         return self._call(self.actors, method, shared)
 
-    def call_first(self, method: str) -> Any:
-        return self._call(self.actors[:1], method, {})
+    def call_first(self, method: str, **keywords: Any) -> Any:
+        return self._call(self.actors[:1], method, keywords)
 
     def _call(self, actors: list[Any], method: str, shared: dict[str, Any]) -> Any:
         if not self.config.num_learners:
@@ -50,7 +50,7 @@ class LearnerPool:
         try:
             while pending:
                 (ready,), pending = ray.wait(pending)
-                answers[ready] = remote.result(ready)
+                answers[ready], _ = remote.result(ready)
         except BaseException as error:
             lost = _is_a_death(error, pending)
             self.close()  # the others are waiting for that one's gradient, and would do so for half an hour

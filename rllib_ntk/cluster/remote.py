@@ -29,12 +29,14 @@ def submit(actor: ActorHandle, method: str, shared: ray.ObjectRef, **own: Any) -
     return actor.__ray_call__.options(name=method).remote(_invoke, method, shared, own)
 
 
-def _invoke(worker: Any, method: str, shared: dict[str, Any], own: dict[str, Any]) -> Any:
-    return getattr(worker, method)(**deepcopy(shared | own))  # arrays in the object store are read-only
+def _invoke(worker: Any, method: str, shared: dict[str, Any], own: dict[str, Any]) -> tuple[Any, float]:
+    started = time.monotonic()
+    answer = getattr(worker, method)(**deepcopy(shared | own))  # arrays in the object store are read-only
+    return answer, time.monotonic() - started
 
 
-def result(reference: ray.ObjectRef) -> Any:
-    """Errors that are the user's to fix are raised as they were, without Ray's wrapping."""
+def result(reference: ray.ObjectRef) -> tuple[Any, float]:
+    """The answer, and the seconds that the actor took. Errors that are the user's to fix lose Ray's wrapping."""
     try:
         return deepcopy(ray.get(reference))
     except RayTaskError as error:
@@ -59,11 +61,11 @@ def await_restart(actor: ActorHandle, name: str) -> None:
     raise EnvironmentFault(f"{name} died, and did not come back within {wait_seconds():g} s.")
 
 
-def wait_seconds() -> float:
-    """How long to wait for the cluster's resources."""
-    given = os.environ.get(WAIT_VARIABLE, str(WAIT_SECONDS))
+def wait_seconds(variable: str = WAIT_VARIABLE, otherwise: int = WAIT_SECONDS) -> float:
+    """How long to wait, by default for the cluster's resources."""
+    given = os.environ.get(variable, str(otherwise))
     if not given.isdecimal():
-        raise InputError(f"{WAIT_VARIABLE}: {given!r} must be a whole number of seconds.")
+        raise InputError(f"{variable}: {given!r} must be a whole number of seconds.")
     return int(given)
 
 

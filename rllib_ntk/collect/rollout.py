@@ -1,7 +1,7 @@
 """What an EnvRunner sends back: steps for the Learner, and finished episodes for the record."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,14 @@ class Rollout:
 
     def arrays(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def state(self) -> dict[str, Any]:
+        """Plain values and arrays, with the episodes that ended."""
+        return self.arrays() | {"episodes": [list(episode) for episode in self.episodes]}
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Rollout":
+        return replace(Rollout(**state), episodes=[Episode(*each) for each in state["episodes"]])
 
     @staticmethod
     def join(rollouts: Sequence["Rollout"]) -> "Rollout":

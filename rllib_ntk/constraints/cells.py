@@ -9,6 +9,7 @@ import numpy as np
 
 from rllib_ntk.errors import InputError
 from rllib_ntk.spaces.actions import ActionLayout, Selection
+from rllib_ntk.transfers import beside
 
 MAX_CELLS = 4096  # of a factor with several parts
 MAX_MASKED = 512  # of parts that only `require` couples; beyond it an action is searched for instead
@@ -178,7 +179,7 @@ class Cells:
 
     def padded(self, values: Any) -> Any:
         """[n, cells] as [n, factors, width]. The padding repeats each factor's first cell."""
-        return values[:, None] if len(self.factors) == 1 else values[:, self._slots]
+        return values[:, None] if len(self.factors) == 1 else values[:, beside(values, self._slots)]
 
     def joined(self, values: Any) -> Any:
         """The inverse of `padded`."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
-from rllib_ntk.core.weights import flat_zeros
+from rllib_ntk.core.weights import flat_zeros, on_host
 
 MAX_GRADIENT_NORM, EPSILON = 0.5, 1e-6
 _ADAMS = ("exp_avg", "exp_avg_sq")
@@ -58,7 +58,7 @@ class Optimiser:
 
     def state(self) -> dict[str, Any]:
         """The moments only: the learning rate belongs to the config, where a tuner may change it."""
-        return {name: moment.cpu().numpy().copy() for name, moment in self.moments.items()}
+        return on_host(self.moments)
 
     def load_state(self, state: dict[str, Any]) -> None:
         """An empty state is that before the first step."""

@@ -16,6 +16,7 @@ from rllib_ntk.core.process_group import SOLO, ProcessGroup
 from rllib_ntk.core.qp import smallest_change
 from rllib_ntk.core.rows import CellLogits, Rows, SolverStats
 from rllib_ntk.core.weights import move_weights
+from rllib_ntk.transfers import download, upload
 
 MAX_ROUNDS = 200
 MAX_STEP = 1.0  # in weight norm, per round: the linearisation is not to be trusted further
@@ -33,7 +34,7 @@ class Projection(NamedTuple):
     """How a call of `project` came out."""
 
     converged: bool  # every hard row holds
-    duals: Tensor  # Σ |μ| over the rounds: how hard each row had to push
+    duals: np.ndarray  # Σ |μ| over the rounds: how hard each row had to push
 
 
 def project(
@@ -51,41 +52,46 @@ def project(
     With `anchors`, those rounds prefer changes that leave the anchors' log-odds alone: a natural gradient.
     """
     stats = stats or SolverStats()
-    tolerance = torch.where(rows.hard, torch.where(rows.equal, EQUAL_TOLERANCE, 0.0), SOFT_TOLERANCE)
-    duals, active = torch.zeros_like(rows.target), torch.zeros_like(rows.hard)
-    odds, mixed = rows.score(network, cell_logits, group), not rows.hard.all()
+    odds = rows.score(network, cell_logits, group)
+    miss, hard, equal = download(rows.miss(odds), rows.hard, rows.equal)
+    tolerance = np.where(hard, np.where(equal, EQUAL_TOLERANCE, 0.0), SOFT_TOLERANCE)
+    duals, active, mixed = np.zeros(len(rows)), np.zeros_like(hard), not hard.all()
     for done in range(max_rounds + 1):
-        miss = rows.miss(odds)
         if (miss <= tolerance).all():
             return Projection(True, duals)
         if done >= soft_rounds and mixed:
             rest = project(network, cell_logits, rows[rows.hard], stats, group, 0, max_rounds - done)
-            duals[rows.hard] += rest.duals
+            duals[hard] += rest.duals
             return Projection(rest.converged, duals)
-        if done == max_rounds or not miss.isfinite().all():
+        if done == max_rounds or not np.isfinite(miss).all():
             break
-        chosen = _working_set(rows, miss, active)
-        mu, change = correction(network, cell_logits, rows[chosen], odds[chosen], stats, group, anchors)
-        active[chosen] = mu != 0
-        duals[chosen] += mu.abs()
+        chosen, worst = _working_set(hard, miss, active), _squared(miss)
+        there = upload(chosen, odds.device)
+        mu, change = correction(network, cell_logits, rows[there], odds[there], stats, group, anchors)
         move_weights(network, change)
-        odds = rows.score(network, cell_logits, group)
+        miss, pushed = download(rows.miss(odds := rows.score(network, cell_logits, group)), mu.abs())
+        active[chosen] = pushed != 0
+        duals[chosen] += pushed
         # Soft rows may be beyond the network. Chasing the worst of them then breaks the rest, by more each round.
         for halving in range(HALVINGS + 1 if mixed else 0):
-            if rows.miss(odds).relu().square().sum() < miss.relu().square().sum():
+            if _squared(miss) < worst:
                 break
             change, soft_rounds = (change / 2, soft_rounds) if halving < HALVINGS else (change, 0)
             move_weights(network, -change)
-            odds = rows.score(network, cell_logits, group)
-    return Projection(bool((miss <= tolerance)[rows.hard].all()), duals)
+            (miss,) = download(rows.miss(odds := rows.score(network, cell_logits, group)))
+    return Projection(bool((miss <= tolerance)[hard].all()), duals)
 
 
-def _working_set(rows: Rows, miss: Tensor, active: Tensor) -> Tensor:
-    chosen = active.clone()
-    for kind in rows.hard, ~rows.hard:
-        near = (kind & (miss > -FAR_INSIDE)).nonzero()[:, 0]
-        chosen[near if len(near) <= WORST_ROWS else near[miss[near].topk(WORST_ROWS).indices]] = True
-    return chosen.nonzero()[:, 0]
+def _squared(miss: np.ndarray) -> float:
+    return float(np.square(miss.clip(min=0)).sum())
+
+
+def _working_set(hard: np.ndarray, miss: np.ndarray, active: np.ndarray) -> np.ndarray:
+    chosen = active.copy()
+    for kind in hard, ~hard:
+        near = np.flatnonzero(kind & (miss > -FAR_INSIDE))
+        chosen[near[miss[near].argsort()[-WORST_ROWS:]]] = True
+    return np.flatnonzero(chosen)
 
 
 def correction(
@@ -98,19 +104,20 @@ def correction(
     anchors: Rows | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One round's μ and Jᵀμ, for rows that score `odds`. The first learner solves, and all get the same change."""
-    count, ridge = len(rows), np.where(rows.hard.cpu().numpy(), HARD_RIDGE, SOFT_RIDGE)
+    count, ridges = len(rows), torch.full_like(odds, SOFT_RIDGE).masked_fill_(rows.hard, HARD_RIDGE)
     if anchors:
         fisher = 4 * anchors.target.sigmoid() * (-anchors.target).sigmoid()
-        ridge = np.append(ridge, ANCHOR_RIDGE / fisher.clamp(min=1e-4).cpu().numpy())
+        ridges = torch.cat([ridges, ANCHOR_RIDGE / fisher.clamp(min=1e-4)])
         rows, odds = Rows.join([rows, anchors]), torch.cat([odds, anchors.target])
     started, mine = perf_counter(), group.shard(len(rows))
     tangent = rows[mine].linearise(network, cell_logits)
-    kernel = shared_kernel(tangent, len(rows), group).cpu().numpy()
-    computed, mu = perf_counter(), torch.zeros_like(odds)
+    kernel, shortfall, equal, ridge = download(
+        shared_kernel(tangent, len(rows), group), rows.target - odds, rows.equal, ridges
+    )
+    computed, solution = perf_counter(), np.zeros(len(rows))
     if group.rank == 0:
-        shortfall = (rows.target + OVERSHOOT * ~rows.equal - odds).cpu().numpy()
-        mu.copy_(torch.from_numpy(_clipped_solution(kernel, shortfall, rows.equal.cpu().numpy(), ridge)))
-    group.broadcast(mu)
+        solution = _clipped_solution(kernel, shortfall + OVERSHOOT * ~equal, equal, ridge)
+    mu = group.broadcast(upload(solution, odds.device))
     stats.rounds += 1
     stats.rows = max(stats.rows, len(rows))
     stats.kernel_seconds += computed - started

@@ -37,6 +37,9 @@ class Rows:
     def __getitem__(self, index: Tensor | slice) -> "Rows":
         return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
 
+    def to(self, device: torch.device) -> "Rows":
+        return Rows(*(getattr(self, field.name).to(device) for field in fields(self)))
+
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
         return Rows(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Rows)))

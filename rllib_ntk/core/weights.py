@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rllib_ntk.transfers import download
+
 
 def trainable(network: nn.Module) -> list[nn.Parameter]:
     """The weights that training may change, in the order of every flat vector."""
@@ -49,7 +51,12 @@ def _views(flat: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
 
 def arrays_of(network: nn.Module) -> dict[str, np.ndarray]:
     """A copy of its weights and buffers, by name."""
-    return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
+    return on_host(network.state_dict())
+
+
+def on_host(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    """A copy of each."""
+    return dict(zip(tensors, download(*tensors.values()), strict=True))
 
 
 def load_arrays(network: nn.Module, arrays: dict[str, np.ndarray]) -> None:

@@ -3,7 +3,6 @@
 During training the guard covers what the network gets wrong. The saved network may have to do without it.
 """
 
-from collections.abc import Callable
 from copy import deepcopy
 
 import numpy as np
@@ -27,47 +26,55 @@ WEIGHT = 2.0  # of a shortfall in log-odds, against the KL divergence
 EXTRA_MARGIN = 2.0  # in log-odds. It costs no exploration now.
 
 
-def distil(
-    policy: Policy,
-    memory: Memory,
-    margin: float,
-    env_steps: int,
-    explore: Callable[[int], np.ndarray],
-    rng: np.random.Generator,
-) -> bool:
-    """Minimise the shortfalls where a condition fires, plus the KL divergence from the trained policy with its guard.
+class Distillation:
+    """Minimises the shortfalls where a condition fires, plus the KL divergence from the trained policy with its guard.
 
-    As in DAgger (Ross et al., 2011), each round adds the states that `explore(round)` visits with the policy as it
-    then is. The points are restored last. If that fails, or nothing was gained, the policy stays as it was, and this
-    returns False.
+    Call `round` ROUNDS times, unless `steps` is 0. As in DAgger (Ross et al., 2011), each round after the first adds
+    states that the policy visits as it then is.
     """
-    for region in filter(lambda condition: condition.box, policy.problem.conditions):
-        drawn = states_in(policy.problem, region, min(REGION_STATES, memory.capacity // 8 + 1), rng)
-        memory.add(drawn, policy.guard.kept(policy.problem.fired(drawn)))
-    steps = min(MAX_STEPS, env_steps // ENV_STEPS_PER_STEP) // ROUNDS
-    if not (len(memory) and len(memory.recent) and steps):
-        return False
-    trained, network, visited = deepcopy(policy), policy.network.mlp, memory.recent
-    depth = max(1, sum(weight.ndim > 1 for weight in trainable(network)) - 1)
-    # Few large steps would leave noise that there is no time to undo.
-    optimiser = Optimiser(trainable(network), "adam", LR * ROUNDS * steps / MAX_STEPS / depth**3, clips=False)
-    for number in range(ROUNDS):
-        visited = np.concatenate([visited, explore(number)]) if number else visited
-        loss = _Loss(Teacher(policy, margin, extra=EXTRA_MARGIN), trained, visited, memory, rng)
-        for step in range(number * steps, (number + 1) * steps):
-            share = min(1 - step / (ROUNDS * steps), (step + 1) / 50)
-            optimiser.step(optimiser.gradient(loss(rng, MINIBATCH)), share)
-        if not optimiser.flat.isfinite().all():
-            break
-    else:
-        restored = project(network, policy.head.cell_logits, point_rows(policy)).converged
-        taught, after = policy.weights(), loss(np.random.default_rng(0), 8 * MINIBATCH).item()
-        policy.load_weights(trained.weights())
-        if restored and after < loss(np.random.default_rng(0), 8 * MINIBATCH).item():
-            policy.load_weights(taught)
+
+    def __init__(
+        self, policy: Policy, memory: Memory, margin: float, env_steps: int, rng: np.random.Generator
+    ) -> None:
+        for region in filter(lambda condition: condition.box, policy.problem.conditions):
+            drawn = states_in(policy.problem, region, min(REGION_STATES, memory.capacity // 8 + 1), rng)
+            memory.add(drawn, policy.guard.kept(policy.problem.fired(drawn)))
+        self.policy, self.memory, self.rng, self.visited, self.done = policy, memory, rng, memory.recent, 0
+        self.steps = min(MAX_STEPS, env_steps // ENV_STEPS_PER_STEP) // ROUNDS  # in each round
+        self.steps *= bool(len(memory) and len(memory.recent))
+        self.trained, self.teacher = deepcopy(policy), Teacher(policy, margin, extra=EXTRA_MARGIN)
+        weights = trainable(policy.network.mlp)
+        depth = max(1, sum(weight.ndim > 1 for weight in weights) - 1)
+        # Few large steps would leave noise that there is no time to undo.
+        self.optimiser = Optimiser(
+            weights, "adam", LR * ROUNDS * self.steps / MAX_STEPS / depth**3, clips=False
+        )
+
+    def round(self, explored: np.ndarray | None = None) -> bool:
+        """The last one restores the points. If that fails, or nothing was gained, all is undone and this is False."""
+        if explored is not None:
+            self.visited = np.concatenate([self.visited, explored])
+        loss, total = (
+            _Loss(self.teacher, self.trained, self.visited, self.memory, self.rng),
+            ROUNDS * self.steps,
+        )
+        for step in range(self.done, self.done + self.steps):
+            share = min(1 - step / total, (step + 1) / 50)
+            self.optimiser.step(self.optimiser.gradient(loss(self.rng, MINIBATCH)), share)
+        self.done += self.steps
+        if self.optimiser.flat.isfinite().all() and (self.done < total or self._has_gained(loss)):
             return True
-    policy.load_weights(trained.weights())
-    return False
+        self.policy.load_weights(self.trained.weights())
+        return False
+
+    def _has_gained(self, loss: "_Loss") -> bool:
+        policy, losses = self.policy, []
+        if not project(policy.network.mlp, policy.head.cell_logits, point_rows(policy)).converged:
+            return False
+        for weights in self.trained.weights(), policy.weights():
+            policy.load_weights(weights)
+            losses.append(loss(np.random.default_rng(0), 8 * MINIBATCH).item())
+        return losses[1] < losses[0]
 
 
 class _Loss:

@@ -1,7 +1,6 @@
 """Meet the points before the first episode, or refuse them."""
 
 import numpy as np
-from torch import Tensor
 
 from rllib_ntk.core.process_group import ProcessGroup
 from rllib_ntk.core.projection import project
@@ -47,10 +46,10 @@ def saturated_share(policy: Policy, spread: tuple[np.ndarray, np.ndarray]) -> fl
     return float(np.mean((tops > SATURATED) & (policy.problem.cells.widths > 1), 0).max())
 
 
-def _culprits(policy: Policy, duals: Tensor) -> str:
+def _culprits(policy: Policy, duals: np.ndarray) -> str:
     """The point that had to push hardest, and the hardest pushing one that wants something else."""
     problem, points = policy.problem, policy.problem.points
-    first, *others = duals.argsort(descending=True).tolist()
+    first, *others = (-duals).argsort().tolist()
     opposed = [
         row
         for row in others

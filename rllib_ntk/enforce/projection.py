@@ -50,7 +50,7 @@ class Projection(FitOnce):
                 set_weights(network, torch.lerp(before, after, share))
             converged, duals = project(network, self.policy.head.cell_logits, rows, self.stats, self.group)
             if converged:
-                np.add.at(self.duals, points.owner, duals.cpu().numpy())
+                np.add.at(self.duals, points.owner, duals)
                 break
         else:
             share = 0.0

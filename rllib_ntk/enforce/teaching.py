@@ -10,6 +10,7 @@ from rllib_ntk.core.process_group import SOLO, ProcessGroup
 from rllib_ntk.core.rows import Rows, log_odds
 from rllib_ntk.policy.guard import MASK_TAUGHT_TO
 from rllib_ntk.policy.policy import Policy
+from rllib_ntk.transfers import beside
 
 EXTRA_PROBABILITY = 0.05
 MAX_MEMORY_NUMBERS = 50_000_000
@@ -72,7 +73,7 @@ class Teacher:
         """For each cell, the highest logit of its factor. Padding repeats a cell of the same factor."""
         cells = self.policy.problem.cells
         tops = cells.padded(logits).amax(2)
-        return tops if len(cells.factors) == 1 else tops[:, np.nonzero(cells.valid)[0]]
+        return tops if len(cells.factors) == 1 else tops[:, beside(tops, np.nonzero(cells.valid)[0])]
 
     def shortfall(self, outputs: Tensor, taught: Tensor) -> Tensor:
         """The hinge loss of the conditions `taught` [n, conditions], summed over the rows."""

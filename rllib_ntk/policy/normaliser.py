@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.policy.encoder import Layer
 from rllib_ntk.policy.policy import Policy
 from rllib_ntk.spaces.parts import UNBOUNDED
+from rllib_ntk.transfers import beside
 
 MAX_REACH = 8.0  # no state seen or constrained lies further from the mean than this many scales
 
@@ -78,26 +80,26 @@ class Normaliser:
             self._rescale(mean, scale, [])
 
     def _rescale(self, mean: np.ndarray, scale: np.ndarray, layers: list[Layer], keep: Any = None) -> None:
+        """A feature whose `scale` is 0 keeps the one that it had."""
         encoder = self.policy.network.encoder
-        whole = (
-            np.array([each.numpy(force=True) for each in (encoder.mean, encoder.scale)])
-            if encoder.images
-            else np.zeros((2, len(mean)))
+        whole = torch.stack([encoder.mean, encoder.scale])
+        columns, new = (
+            beside(whole, np.flatnonzero(self._scaled)),
+            self.policy.tensor(np.array([mean, scale])),
         )
-        whole[:, self._scaled] = mean, scale
-        mean_, scale_ = self.policy.tensor(whole)
-        encoder.rescale(mean_, scale_, layers, None if encoder.images else keep)
+        new[1] = torch.where(new[1] > 0, new[1], whole[1, columns])
+        whole[:, columns] = new
+        encoder.rescale(whole[0], whole[1], layers, None if encoder.images else keep)
 
     def update(self, observations: np.ndarray, others: list[Layer]) -> None:
         """Take in a rollout's states. `others` are the first layers of the other networks that share the encoder."""
         guessed, self.guessed, own = self.guessed, False, self.policy.network.first_layer()
         if not self.enabled or not (guessed or own):
             return  # a network that cannot absorb a change keeps the first rollout's scaling
-        encoder, tensor = self.policy.network.encoder, self.policy.tensor
         self._add(observations)
         layers = ([own] if own else []) + ([] if guessed else others)
-        keep = tensor(self._kept_at_first) if guessed else None
-        self._rescale(self.mean, self._scale(encoder.scale.cpu().numpy()[self._scaled]), layers, keep)
+        keep = self.policy.tensor(self._kept_at_first) if guessed else None
+        self._rescale(self.mean, self._scale(), layers, keep)
 
     def load_weights(self, weights: dict[str, np.ndarray], others: list[Layer]) -> None:
         """Give the policy weights, which bring their own scaling, and leave the `others`' outputs as they were."""
@@ -114,11 +116,11 @@ class Normaliser:
         self.count, self.mean = total, self.mean + shift * len(values) / total
         self.low, self.high = np.minimum(self.low, values.min(0)), np.maximum(self.high, values.max(0))
 
-    def _scale(self, otherwise: np.ndarray) -> np.ndarray:
-        """The deviations. A feature that has not varied yet keeps the scale that it had."""
+    def _scale(self) -> np.ndarray:
+        """The deviations, and 0 for a feature that has not varied yet."""
         reach = np.maximum(self.high - self.mean, self.mean - self.low)
         return np.where(
-            self.high > self.low, np.maximum(np.sqrt(self.squares / self.count), reach / MAX_REACH), otherwise
+            self.high > self.low, np.maximum(np.sqrt(self.squares / self.count), reach / MAX_REACH), 0
         )
 
     def state(self) -> dict[str, Any]:

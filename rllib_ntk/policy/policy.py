@@ -15,6 +15,7 @@ from rllib_ntk.policy.few_rows import FewRows
 from rllib_ntk.policy.guard import Guard
 from rllib_ntk.policy.heads import Product, head_for
 from rllib_ntk.policy.network import Architecture, Network
+from rllib_ntk.transfers import upload
 
 _CHUNK, _CHUNK_NUMBERS = (
     2048,
@@ -123,9 +124,13 @@ class Policy(nn.Module):
         """[n, outputs] of the network."""
         return self.network.forward(self.tensor(flat))
 
+    @property
+    def device(self) -> torch.device:
+        return self.network.encoder.mean.device
+
     def tensor(self, array: np.ndarray) -> Tensor:
         """`array` where the weights are."""
-        return torch.tensor(array, device=self.network.encoder.mean.device)
+        return upload(array, self.device)
 
     def cell_probabilities(
         self, flat: np.ndarray, guard: bool | None = None, masks: Any = None, deterministic: bool = False
@@ -196,7 +201,7 @@ class Policy(nn.Module):
             outputs = self._few_rows(flat)
         else:
             with torch.inference_mode():
-                outputs = self.outputs(flat).numpy(force=True)
+                outputs = self.head.to_host(self.outputs(flat))
         if not (finite := np.isfinite(outputs)).all():
             state = self.problem.describe_state(flat[finite.all(1).argmin()])
             raise InputError(

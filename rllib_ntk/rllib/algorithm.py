@@ -211,11 +211,7 @@ class ConstrainedPG(Algorithm):
 
     def training_step(self) -> dict[str, Any]:
         started, sampled_with = perf_counter(), self.workers.policy.weights()
-        rollout = self.workers.sample(self.run.progress)
-        self.problem.check_info_keys({*rollout.info_seen, *self.run.progress.info_seen})
-        sampled = perf_counter()
-        metrics = self.workers.learn(rollout)
-        metrics |= {"sample_seconds": sampled - started, "learn_seconds": perf_counter() - sampled}
+        rollout, metrics = self.workers.update(self.run.progress)
         return self.run.add(sampled_with, rollout, metrics, perf_counter() - started)
 
     def save_run(self) -> None:
@@ -225,8 +221,11 @@ class ConstrainedPG(Algorithm):
     def finish(self) -> dict[str, Any]:
         """Write the policy that the run stands by, and return its summary."""
         with threads_for(self.policy):
-            player = self._runners_as_player()
-            return self.run.summary or self.run.finish(self._recovering(self.workers.state), player)
+            return self.run.summary or self._recovering(
+                lambda: self.run.finish(
+                    self.workers.state(), self._runners_as_player(), self.workers.finisher
+                )
+            )
 
     def _runners_as_player(self) -> PooledPlayer | None:
         """Where there are remote ones, or the environment may exist only once."""

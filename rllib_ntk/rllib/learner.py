@@ -5,6 +5,7 @@ import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from rllib_ntk.cluster import internals
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.collect.seeds import stream
 from rllib_ntk.core.process_group import ProcessGroup
+from rllib_ntk.policy.threads import threads_for
+from rllib_ntk.train.finisher import Finisher
 from rllib_ntk.train.trainer import Trainer
 
 Update = tuple[dict[str, Any], dict[str, np.ndarray]]
@@ -78,9 +81,18 @@ class ConstrainedLearner(TorchLearner):
         with without_tf32():
             return self._with_weights(self.trainer.start(start_states, origin))
 
-    def learn(self, rollout: Rollout) -> Update:
+    def learn(self, rollout: Rollout, remembered: bool = False) -> Update:
         with without_tf32():
-            return self._with_weights(self.trainer.update(rollout))
+            return self._with_weights(self.trainer.update(rollout, remembered))
+
+    def finish(self, step: str, **keywords: Any) -> Any:
+        """Call that method of its `Finisher`."""
+        with without_tf32(), threads_for(self.trainer.policy):
+            return getattr(self._finisher, step)(**keywords)
+
+    @cached_property
+    def _finisher(self) -> Finisher:
+        return Finisher(self.config.experiment, self.trainer.policy.problem, self.trainer.policy.device)
 
     def _with_weights(self, metrics: dict[str, Any]) -> Update:
         return metrics, {} if self.trainer.group.rank else self.trainer.policy.weights()
@@ -90,6 +102,9 @@ class ConstrainedLearner(TorchLearner):
 
     def remember(self, rollout: Rollout) -> None:
         self.trainer.agent.remember(rollout)
+
+    def trainer_metrics(self) -> dict[str, Any]:
+        return self.trainer.metrics()
 
     def trainer_state(self) -> dict[str, Any]:
         return self.trainer.state()

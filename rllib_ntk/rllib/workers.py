@@ -1,6 +1,8 @@
 """The runners and learners of one run, local or remote, behind the few calls that the training loop makes."""
 
+from collections.abc import Callable
 from math import inf
+from time import perf_counter
 from typing import Any
 
 import ray
@@ -11,6 +13,7 @@ from rllib_ntk.cluster import internals, remote
 from rllib_ntk.cluster.learner_pool import LearnerPool
 from rllib_ntk.cluster.runner_pool import RunnerPool
 from rllib_ntk.cluster.runtime_env import Importable
+from rllib_ntk.cluster.shares import Shares
 from rllib_ntk.cluster.startup import ensure_ray
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.constraints.problem import Problem
@@ -51,6 +54,10 @@ class Workers:
         spec = module_spec(experiment, problem, self.spaces[DEFAULT_MODULE_ID])
         self.learners = LearnerPool(config, spec.as_multi_rl_module_spec())
         self._state: dict[str, Any] | None = None  # until something changes
+        self._shares = Shares(self.runners.indices)
+        # An agent that replays loses little by acting on weights that are one update old.
+        self._overlaps = experiment.algorithm.agent.replays and bool(self.runners.actors)
+        self._unlearned: dict[str, Any] = {}  # the keywords of a `learn` that is still to come
 
     def start(self, origin: Weights | None) -> dict[str, Any]:
         self.learners.start()
@@ -58,19 +65,41 @@ class Workers:
             self.learners.call("start", start_states=self.runners.local.start_states(), origin=origin)
         )
 
-    def sample(self, progress: Progress) -> Rollout:
-        self._state = None
-        settings, indices = self.experiment.algorithm, self.runners.indices
+    def update(self, progress: Progress) -> tuple[Rollout, dict[str, Any]]:
+        """Sample and learn. Where the two overlap, the learners' metrics are those of the rollout before."""
+        started, self._state = perf_counter(), None
+        metrics: dict[str, Any] = {"learn_seconds": 0.0}
+
+        def learn() -> None:
+            began = perf_counter()
+            if self._unlearned:
+                metrics.update(self._adopt(self.learners.call("learn", **self._unlearned)))
+            elif self._overlaps:
+                metrics.update(self.learners.call_first("trainer_metrics"))
+            self._unlearned = {}
+            metrics["learn_seconds"] += perf_counter() - began
+
+        rollout = self._sample(progress, learn)
+        self.problem.check_info_keys({*rollout.info_seen, *progress.info_seen})
+        self._unlearned = {"rollout": rollout}
+        if not self._overlaps:
+            learn()
+        return rollout, metrics | {
+            "sample_seconds": perf_counter() - started - metrics["learn_seconds"],
+            "guard_rate": float(rollout.acted.mean()),
+            "conflicts": int((rollout.fired != rollout.kept).any(1).sum()),
+        }
+
+    def _sample(self, progress: Progress, meanwhile: Callable[[], None]) -> Rollout:
+        settings = self.experiment.algorithm
         steps, episodes, correlation, _ = settings.agent.request(
             settings.batch_steps, progress.env_steps + settings.head_start, self.experiment.envs_per_runner
         )
-        shares = {
-            index: {"num_timesteps": steps and max(1, len(range(place, steps, len(indices))))}
-            for place, index in enumerate(indices)
-        }
+        shares = self._shares.of(steps) if steps else dict.fromkeys(self.runners.indices)
         rollouts = self.runners.call(
             "sample",
-            shares,
+            {index: {"num_timesteps": share} for index, share in shares.items()},
+            meanwhile,
             weights=self.policy.weights() if self.runners.actors else None,
             num_episodes=episodes,
             correlation=correlation,
@@ -78,21 +107,20 @@ class Workers:
             update=progress.updates,
             episodes_so_far=progress.episodes,
         )
+        for index, seconds in self.runners.seconds.items():
+            self._shares.note(index, len(rollouts[index]), seconds)
         return Rollout.join(list(rollouts.values()))
 
     def evaluators(self, experiment: Experiment) -> RunnerPool:
         """Runners of their own for `experiment`, made when first needed. By default it is one, in this process."""
         if self._evaluators is None:
-            config = _for_workers(self._given, experiment)
-            config.num_env_runners, config.in_evaluation = config.evaluation_num_env_runners, True
-            if config.num_env_runners:
-                ensure_ray(experiment=experiment)
-                remote.require(internals.runner_bundles(config))
-            self._evaluators = RunnerPool(config)
+            count = self._given.evaluation_num_env_runners
+            self._evaluators = evaluation_runners(self._given, experiment, count)
         return self._evaluators
 
-    def learn(self, rollout: Rollout) -> dict[str, Any]:
-        return self._adopt(self.learners.call("learn", rollout=rollout))
+    def finisher(self, method: str, **keywords: Any) -> Any:
+        """Call the first learner's `Finisher`."""
+        return self.learners.call_first("finish", step=method, **keywords)
 
     def _adopt(self, update: Update) -> dict[str, Any]:
         metrics, weights = update
@@ -112,10 +140,13 @@ class Workers:
                 "learner": self.learners.call_first("trainer_state"),
                 "runners": {str(index): state for index, state in runners.items()},
             }
+            if self._unlearned:
+                self._state["unlearned"] = self._unlearned["rollout"].state()
         return self._state
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._state = None
+        self._state, left = None, state.get("unlearned")
+        self._unlearned = {"rollout": Rollout.from_state(left), "remembered": True} if left else {}
         self.learners.start()
         self.policy.load_weights(self.learners.call("load_trainer_state", state=state["learner"]))
         self.runners.call(
@@ -128,6 +159,16 @@ class Workers:
         self.runners.close()
         if self._evaluators:
             self._evaluators.close()
+
+
+def evaluation_runners(config: Any, experiment: Experiment, count: int) -> RunnerPool:
+    """`count` remote runners that only play fresh episodes, or for 0 a local one."""
+    config = _for_workers(config, experiment)
+    config.num_env_runners, config.in_evaluation = count, True
+    if count:
+        ensure_ray(experiment=experiment)
+        remote.require(internals.runner_bundles(config))
+    return RunnerPool(config)
 
 
 def _for_workers(config: Any, experiment: Experiment) -> Any:

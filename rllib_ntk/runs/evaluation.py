@@ -31,6 +31,7 @@ def evaluate_run(
     guard: bool | None = None,
     seed: int = 0,
     deterministic: bool = False,
+    player: Any = None,
 ) -> dict[str, Any]:
     """`evaluate` a run's saved policy, and keep the result in its folder.
 
@@ -39,7 +40,7 @@ def evaluate_run(
     """
     run = RunFolder(folder)
     about, policy = subject(run), run.policy()
-    result = evaluate(run.experiment(), policy, episodes, guard, seed, run.history(), deterministic)
+    result = evaluate(run.experiment(), policy, episodes, guard, seed, run.history(), deterministic, player)
     keep(run, evaluation_name(deterministic, result["guard"] == policy.guarded), about, result)
     return result
 

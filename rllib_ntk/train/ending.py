@@ -12,7 +12,7 @@ from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.collect.seeds import stream
 from rllib_ntk.constraints.info import keys_in
 from rllib_ntk.enforce import enforcer_for
-from rllib_ntk.enforce.distillation import ROUNDS, distil
+from rllib_ntk.enforce.distillation import ROUNDS
 from rllib_ntk.evaluate.compliance import Compliance
 from rllib_ntk.evaluate.constraints import Trained, constraint_verdicts
 from rllib_ntk.evaluate.history import History
@@ -28,7 +28,6 @@ from rllib_ntk.train.candidates import Candidates, Weights
 from rllib_ntk.train.origin import change_from
 from rllib_ntk.train.trainer import build_policy
 from rllib_ntk.verify.proof import Proof
-from rllib_ntk.verify.repair import repair
 
 SHORT_STEPS, SHORT_SHARE = (
     2000,
@@ -50,8 +49,10 @@ class Ending:
         progress: Progress,
         history: History,
         say: Callable[[str], None],
+        finisher: Callable[..., Any],
         player: Any = None,
     ) -> None:
+        """`finisher` calls a method of a `Finisher` by name, wherever that is."""
         self.experiment, self.policy, self.progress, self.history, self.say = (
             experiment,
             policy,
@@ -61,8 +62,8 @@ class Ending:
         )
         self.problem, self.settings = policy.problem, experiment.algorithm
         self.allowance, self.player = Allowance.after(history), player or Player(experiment, policy.problem)
-        self.enforcer = enforcer_for(policy, self.settings)
-        self.rng = np.random.default_rng(stream(experiment.seed, "repair"))
+        self.enforcer, self.finisher = enforcer_for(policy, self.settings), finisher
+        self.rng = np.random.default_rng(stream(experiment.seed, "repair", 1 + ROUNDS))
         steps = max(SHORT_SHARE * progress.env_steps, min(SHORT_STEPS, self.allowance.steps))
         self.few = int(np.clip(steps / self.allowance.length, 1, FIRST_LOOK))  # episodes, for a comparison
         self.name, self.remarks, self.experience = "last", list[str](), progress.env_steps
@@ -193,11 +194,10 @@ class Ending:
         """Distil and repair, and remark on what that costs. Returns the regions' proofs."""
         if not (self.problem.conditions and self.enforcer.repairs):
             return {}
-        policy, trained, memory = self.policy, self.policy.weights(), self.enforcer.memory
+        policy, trained = self.policy, self.policy.weights()
+        self.finisher("begin", memory=self.enforcer.memory.state(), beyond=policy.beyond)
         before = after = self._trial(self.few, 0)
-        if self.enforcer.distils and distil(
-            policy, memory, self.settings.margin, self.experience, self._explore, self.rng
-        ):
+        if self.enforcer.distils and self._distil():
             after = self._trial(self.few, 0)
             cost, noise = _loss(before, after)
             missed = [shortfall(self.problem.limits, played.costs.mean(0)) for played in (before, after)]
@@ -223,6 +223,18 @@ class Ending:
             )
         return proofs
 
+    def _distil(self) -> bool:
+        """Whether it has changed the policy."""
+        trained = self.policy.weights()
+        if not self.finisher("start_distilling", weights=trained, env_steps=self.experience):
+            return False
+        for number in range(ROUNDS):
+            taught = self.finisher("distil", explored=self._explore(number) if number else None)
+            self.policy.load_weights(taught or trained)
+            if not taught:
+                return False
+        return True
+
     def _explore(self, number: int) -> np.ndarray:
         """The states of a few episodes."""
         rollouts: list[Rollout] = []
@@ -239,7 +251,8 @@ class Ending:
             self.policy.weights(),
             self.policy.point_margins().min(initial=-self.enforcer.tolerance),
         )
-        proofs = repair(self.policy, self.settings, self.enforcer.memory, self.rng)
+        repaired, proofs = self.finisher("repair", weights=before)
+        self.policy.load_weights(repaired)
         if (self.policy.point_margins() >= least).all():
             return proofs
         self.policy.load_weights(before)

@@ -239,11 +239,13 @@ class Run:
         self.folder.publish(must=bool(self.final))
         self._saved_at = monotonic()
 
-    def finish(self, workers: dict[str, Any], player: Any = None) -> dict[str, Any]:
+    def finish(self, workers: dict[str, Any], player: Any, finisher: Callable[..., Any]) -> dict[str, Any]:
         """Save the policy that the run stands by. Training, if it goes on, does so from the last one trained."""
         self.save(workers)
         policy = deepcopy(self.latest_policy)
-        ending = Ending(self.experiment, policy, self.progress, self.history(), self.on_phase, player)
+        ending = Ending(
+            self.experiment, policy, self.progress, self.history(), self.on_phase, finisher, player
+        )
         found = ending.run(self.candidates, workers["learner"]["enforcer"], self.origin)
         self.final = Final(policy, self.counters() | {"finished": True} | found)
         self.recorder.close()

@@ -11,7 +11,7 @@ from rllib_ntk.agents.lagrangian import Lagrangian
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.core.process_group import SOLO, ProcessGroup
-from rllib_ntk.core.weights import flat_weights
+from rllib_ntk.core.weights import flat_weights, on_host
 from rllib_ntk.enforce import enforcer_for
 from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.settings import Settings, value_at
@@ -49,11 +49,17 @@ class Trainer:
         else:
             self.normaliser.start(starts)
         self.enforcer.start(expected_spread(self.policy.problem, starts, growth=3))
-        return self._metrics(step_kept=1.0)
+        return self.metrics()
 
-    def update(self, rollout: Rollout) -> dict[str, Any]:
-        """Learn from it, and return the metrics. If it raises, the policy is as it was."""
-        policy, fallback = self.policy, self.policy.weights()
+    def update(self, rollout: Rollout, remembered: bool = False) -> dict[str, Any]:
+        """Learn from it, and return the metrics. If it raises, the policy is as it was.
+
+        It is `remembered` if it has come back from the run's replay already.
+        """
+        policy = self.policy
+        fallback = {name: each.clone() for name, each in policy.state_dict().items()}
+        if not remembered:
+            self.agent.remember(rollout)
         self.normaliser.update(rollout.observations, self.agent.first_layers())
         self.lagrangian.observe(rollout)
         self.enforcer.observe(rollout.observations, rollout.kept, self.rng)
@@ -61,14 +67,11 @@ class Trainer:
         self.agent.optimiser.lr = lr = value_at(self.settings.lr, self.lagrangian.env_steps)
         metrics = self.agent.update(rollout)
         if not (self.agent.optimiser.flat.isfinite().all() and np.isfinite(metrics.get("critic_loss", 0))):
-            policy.load_weights(fallback)
+            policy.load_state_dict(fallback)
             raise InputError(f"algorithm.lr: at {lr:g} the weights stopped being finite. Lower it.")
         if not (step_kept := self.enforcer.restore(before)):
-            self.load_weights(fallback)
-        conflicts = int((rollout.fired != rollout.kept).any(1).sum())
-        return metrics | self._metrics(
-            step_kept=step_kept, guard_rate=float(rollout.acted.mean()), conflicts=conflicts
-        )
+            self.load_weights(on_host(fallback))
+        return metrics | self.metrics(step_kept)
 
     def load_weights(self, weights: dict[str, np.ndarray]) -> None:
         """Replace the policy's, and keep what the agent's other networks have learned."""
@@ -86,7 +89,8 @@ class Trainer:
         for name in _PARTS:
             getattr(self, name).load_state(state[name])
 
-    def _metrics(self, **metrics: Any) -> dict[str, Any]:
+    def metrics(self, step_kept: float = 1.0) -> dict[str, Any]:
+        """Those that do not come from the agent."""
         margins = self.policy.point_margins()
         return {
             "worst_margin": float(margins.min()) if len(margins) else None,
@@ -94,7 +98,7 @@ class Trainer:
             "costs": self.lagrangian.costs.tolist(),
             "memory": len(self.enforcer.memory),
             **asdict(self.enforcer.stats),
-            **metrics,
+            "step_kept": step_kept,
         }
 
 

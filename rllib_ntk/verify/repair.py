@@ -28,11 +28,14 @@ SATURATION_GROWTH = 0.25
 LAST_LOOK_SECONDS = 2.0  # for the verdicts, when the time for repair is spent
 
 
-def repair(policy: Policy, settings: Settings, memory: Memory, rng: np.random.Generator) -> dict[str, Proof]:
+def repair(
+    policy: Policy, settings: Settings, memory: Memory, rng: np.random.Generator, twin: Policy | None = None
+) -> dict[str, Proof]:
     """Change `policy` as little as it takes, and return the proof of each region, by name.
 
     A region that cannot be taught without breaking a point or saturating the policy is given up, and the
     repair starts again from the original weights without it. The clock decides only when to stop.
+    A `twin` of the policy, on another device, computes the corrections.
     """
     deadline, original = monotonic() + settings.repair_seconds, policy.weights()
     regions = [
@@ -40,7 +43,7 @@ def repair(policy: Policy, settings: Settings, memory: Memory, rng: np.random.Ge
     ]
     properties, started = regions.copy(), {}
     while properties and monotonic() < deadline:
-        attempt = _Attempt(properties, settings, memory, rng)
+        attempt = _Attempt(properties, settings, memory, rng, twin or policy)
         if (culprit := attempt.run(deadline)) is None:
             started = {prover.prop: prover for prover in attempt.provers}
             break
@@ -60,9 +63,14 @@ class _Attempt:
     """One try at proving a set of regions together."""
 
     def __init__(
-        self, properties: list[Property], settings: Settings, memory: Memory, rng: np.random.Generator
+        self,
+        properties: list[Property],
+        settings: Settings,
+        memory: Memory,
+        rng: np.random.Generator,
+        twin: Policy,
     ) -> None:
-        self.properties, self.policy, self.rng = properties, properties[0].policy, rng
+        self.properties, self.policy, self.rng, self.twin = properties, properties[0].policy, rng, twin
         self.margin, self.corrections = max(settings.margin, MIN_MARGIN), Counter[Property]()
         self.rows = [point_rows(self.policy), self._rule_rows(memory, settings.margin)]
         self.anchors = self._anchors(memory.recent)
@@ -92,18 +100,25 @@ class _Attempt:
     def _teach(self, provers: list[Prover]) -> bool:
         self.corrections.update(prover.prop for prover in provers)
         self.rows += [self._rows(prover.prop, prover.weak) for prover in provers]
-        network, cell_logits = self.policy.network.mlp, self.policy.head.cell_logits
         if (
             max(self.corrections.values()) > MAX_CORRECTIONS
-            or not project(
-                network, cell_logits, Rows.join(self.rows), soft_rounds=SOFT_ROUNDS, anchors=self.anchors
-            ).converged
-            or not all(weight.isfinite().all() for weight in network.parameters())
+            or not self._project()
+            or not all(weight.isfinite().all() for weight in self.policy.network.parameters())
             or self._saturated() > self.most_saturated
         ):
             return False
         self.provers = [Prover(prop, self.rng) for prop in self.properties]
         return True
+
+    def _project(self) -> bool:
+        twin = self.twin
+        twin.load_weights(self.policy.weights())
+        rows, anchors = Rows.join(self.rows).to(twin.device), self.anchors and self.anchors.to(twin.device)
+        found = project(
+            twin.network.mlp, twin.head.cell_logits, rows, soft_rounds=SOFT_ROUNDS, anchors=anchors
+        )
+        self.policy.load_weights(twin.weights())
+        return found.converged
 
     def _rows(self, prop: Property, states: np.ndarray) -> Rows:
         inputs, parts = self.policy.network.encoder(torch.tensor(states)), []

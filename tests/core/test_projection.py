@@ -117,7 +117,7 @@ def test_a_contradiction_never_converges_and_its_rows_push_hardest():
     states[3] = states[1]
     converged, duals = project(network, SAME, rows_for(states, [0, 0, 1, 1, 2]), stats)
     assert not converged and stats.rounds == MAX_ROUNDS
-    assert set(duals.topk(2).indices.tolist()) == {1, 3}
+    assert set(duals.argsort()[-2:].tolist()) == {1, 3}
     assert flat_weights(network).isfinite().all()
 
 

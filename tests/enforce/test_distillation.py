@@ -6,7 +6,7 @@ from rllib_ntk import Point, Rule
 from rllib_ntk.core.projection import Projection
 from rllib_ntk.enforce import distillation
 from rllib_ntk.enforce.teaching import Memory
-from tests.short_training import policy_for
+from tests.short_training import distil_on, policy_for
 
 VISITED, FRESH = np.random.default_rng(0).uniform(-1, 1, (2, 600, 2)).astype(np.float32)
 EAST, WEST = FRESH[FRESH[:, 0] > 0.5], FRESH[FRESH[:, 0] < -0.3]
@@ -18,7 +18,7 @@ def distil(policy, steps=200):
     memory.visit(VISITED)
     memory.add(VISITED, policy.problem.fired(VISITED))
     env_steps = steps * distillation.ENV_STEPS_PER_STEP
-    distillation.distil(policy, memory, 0.5, env_steps, lambda _: VISITED[:50], np.random.default_rng(0))
+    distil_on(policy, memory, env_steps, VISITED[:50])
 
 
 def test_the_network_comes_to_obey_on_fresh_states_and_stays_itself_far_from_the_rule():

@@ -8,8 +8,7 @@ from gymnasium import spaces
 from rllib_ntk import Point, Region, Rule
 from rllib_ntk.core.weights import flat_weights
 from rllib_ntk.enforce import projection
-from rllib_ntk.enforce.distillation import distil
-from tests.short_training import PAPER, Training
+from tests.short_training import PAPER, Training, distil_on
 from tests.tiny_envs import Plane
 
 POINTS = [
@@ -100,7 +99,9 @@ def test_a_mask_is_never_broken_and_its_loser_is_counted_and_not_taught():
     rules = [Rule(when="x > -2", action=2, at_least=1), Rule(when="x > 0", action=1, at_least=0.9)]
     training = Training(Plane, rules).run(4)
     assert {action for env in training.envs for action in env.received} == {2}
-    assert training.figures[-1]["conflicts"] == (training.batch.observations[:, 0] > 0).sum()
+    assert (training.batch.fired != training.batch.kept).any(1).sum() == (
+        training.batch.observations[:, 0] > 0
+    ).sum()
     assert not training.trainer.enforcer.memory.kept[:, 1].any()
 
 
@@ -121,9 +122,7 @@ def test_intervals_hold_on_a_continuous_task_in_the_environments_units(kind, int
         gamma=0.1,
     ).run(15)
     policy, rng = training.policy, np.random.default_rng(0)
-    distil(
-        policy, training.trainer.enforcer.memory, 0.5, 10_000, lambda _: training.batch.observations, rng
-    )  # as the end of a run does
+    distil_on(policy, training.trainer.enforcer.memory, 10_000, training.batch.observations)
     states = np.resize(training.problem.points.states if kind == "point" else RIGHT, (3000, 2))
 
     for guard, least in (True, 0.88), (False, 0.85):

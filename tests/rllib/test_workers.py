@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -11,9 +12,12 @@ from pyarrow import fs
 from ray import tune
 
 from rllib_ntk import ConstrainedPG, EnvironmentFault, InputError
+from rllib_ntk.rllib.evaluating import remote_player
 from rllib_ntk.rllib.learner import interface_of
+from rllib_ntk.rllib.training import train
+from rllib_ntk.runs.evaluation import evaluate_run
 from rllib_ntk.storage.folder import RunFolder
-from tests.rllib.on_track import ENDLESS, assert_rows_are_whole, config, record, resets
+from tests.rllib.on_track import ENDLESS, assert_rows_are_whole, config, experiment, record, resets
 
 EXACT = ENDLESS | {"algorithm.precision": "float64"}
 
@@ -62,7 +66,7 @@ class TestTwoLearners:
         batch, states = alone.env_runner.sample(num_timesteps=steps), []
         for workers in alone.workers, algo.workers:
             workers.load_weights(broken)
-            figures = workers.learn(batch)
+            figures, _ = workers.learners.call("learn", rollout=batch)
             assert figures["rounds"] > 0
             assert figures["memory"] > 0 and figures["worst_margin"] >= 0
             state = workers.state()["learner"]
@@ -120,6 +124,24 @@ class TestTwoRunners:
         algo.set_state(start)
         np.testing.assert_equal(trained(algo, 2), expected)
 
+    def test_one_that_hangs_is_restarted(self, algo, notes, monkeypatch, caplog):
+        monkeypatch.setenv("RLLIB_NTK_HANG_SECONDS", "3")
+        (pid,) = on_each([algo.workers.runners.actors[1]], lambda runner: os.getpid())
+        (notes / f"hang.{pid}").touch()
+        trained(algo, 2)
+        assert "Runner 1 gave no answer" in caplog.text
+        assert_rows_are_whole(algo.run_folder)
+
+    def test_a_slow_one_is_given_fewer_steps(self, algo, notes):
+        (pid,) = on_each([algo.workers.runners.actors[2]], lambda runner: os.getpid())
+        (notes / f"slow.{pid}").touch()
+        trained(algo, 4)
+        assert algo.workers._shares.of(65) == {1: 49, 2: 16}
+        (notes / f"slow.{pid}").unlink()
+        trained(algo, 1)
+        assert algo.workers._shares.of(65) == {1: 33, 2: 32}
+        assert_rows_are_whole(algo.run_folder)
+
     def test_an_environments_error_is_reported_and_not_retried(self, algo, notes):
         actors = algo.workers.runners.actors.values()
         before = on_each(actors, lambda runner: os.getpid())
@@ -134,6 +156,59 @@ class TestTwoRunners:
         (notes / "crash").touch()
         with pytest.raises(EnvironmentFault, match="may be crashing its process"):
             algo.train()
+
+
+class TestAnOffPolicyLearnerBesideItsRunner:
+    overrides = ENDLESS | {
+        "resources.env_runners": 1,
+        "algorithm.loss": "off_policy",
+        "algorithm.minibatch": 16,
+        "algorithm.replay_ratio": 0.2,
+    }
+
+    def test_the_runner_samples_while_the_learner_learns(self, algo, notes, monkeypatch):
+        trained(algo, 1)
+        learner, before = algo.workers.learners.local, len(resets(notes))
+        learn = learner.learn
+
+        def learn_once_the_runner_has_moved(**keywords):
+            deadline = time.monotonic() + 60
+            while len(resets(notes)) == before:
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+            return learn(**keywords)
+
+        monkeypatch.setattr(learner, "learn", learn_once_the_runner_has_moved)
+        result = algo.train()
+        assert result["worst_margin"] >= 0 and (
+            result["env_steps"],
+            learner.trainer.lagrangian.env_steps,
+        ) == (130, 65)
+
+    def test_it_resumes_exactly(self, algo):
+        trained(algo, 1)
+        start = algo.get_state()
+        expected = trained(algo, 3)
+        algo.set_state(start)
+        np.testing.assert_equal(trained(algo, 3), expected)
+        assert_rows_are_whole(algo.run_folder)
+
+    def test_without_the_runner_it_catches_up_and_holds_each_step_once(self, algo, tmp_path):
+        alone = config(tmp_path, self.overrides | {"resources.env_runners": 0}).build_algo()
+        alone.set_state(algo.get_state())
+        steps, trainer = alone.train()["env_steps"], alone.workers.learners.local.trainer
+        assert trainer.lagrangian.env_steps == trainer.agent.replay.columns["is_step"].sum() == steps
+        alone.stop()
+
+
+def test_evaluate_plays_on_runners(ray_session, tmp_path):
+    train(experiment({"env_config.notes": str(tmp_path)}), tmp_path / "run")
+    with remote_player(tmp_path / "run", 2, None) as player:
+        found = evaluate_run(tmp_path / "run", 400, player=player)
+    played = resets(tmp_path)[-400:]
+    assert len({reset["pid"] for reset in played} - {os.getpid()}) == 2
+    assert len({reset["seed"] for reset in played}) == found["episodes"] == 400
+    assert found["mean_return"] == pytest.approx(evaluate_run(tmp_path / "run", 400)["mean_return"], abs=1.5)
 
 
 def test_a_runner_that_cannot_make_its_environment_says_why(ray_session, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from rllib_ntk.enforce import enforcer_for
 from rllib_ntk.evaluate.history import History
 from rllib_ntk.storage.progress import Progress
-from rllib_ntk.train import ending
+from rllib_ntk.train import ending, finisher
 from rllib_ntk.verify.proof import Proof
 from tests.known_policies import by_name, experiment_on, fixed_policy
 from tests.tiny_envs import Toll
@@ -27,7 +27,12 @@ def finish(experiment, chances, progress=TRAINED):
     weights = {name: policy.weights() for name, policy in policies.items()}
     policy, candidates = policies["last"], SimpleNamespace(shortlist=lambda last: dict(weights))
     history = History(np.array(progress.lengths), {}, frozenset(["cost"]), progress.env_steps)
-    summary = ending.Ending(experiment, policy, progress, history, print).run(
+    local = finisher.Finisher(experiment, policy.problem, policy.device)
+
+    def call(method, **keywords):
+        return getattr(local, method)(**keywords)
+
+    summary = ending.Ending(experiment, policy, progress, history, print, call).run(
         candidates, enforcer_for(policy, experiment.algorithm).state()
     )
     json.dumps(summary, allow_nan=False)
@@ -99,6 +104,6 @@ def test_a_repair_that_breaks_a_point_is_undone_with_its_proof(monkeypatch):
         policy.load_weights(fixed_policy(experiment, [0.01, 0.99]).weights())
         return {"east": Proof("proved", "proved", "", "")}
 
-    monkeypatch.setattr(ending, "repair", careless)
+    monkeypatch.setattr(finisher, "repair", careless)
     summary, p = finish(experiment, {"last": 0.5}, Progress())
     assert (p, by_name(summary["verdicts"])["east"]["verdict"]) == (0.5, "held by the guard")

@@ -1,5 +1,7 @@
 """Every agent, head and guard keeps its tensors where a GPU would need them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,8 @@ from gymnasium.spaces import Box, Discrete
 
 from rllib_ntk import Budget, Point, Region, Require, Rule
 from rllib_ntk.collect.collector import Request
+from rllib_ntk.enforce.distillation import ROUNDS
+from rllib_ntk.train.finisher import Finisher
 from rllib_ntk.train.trainer import Trainer, build_policy
 from tests.fake_gpu import GPU, FakeGpu
 from tests.policy.test_action_spaces import CASES
@@ -51,7 +55,7 @@ AGENTS = {
 
 
 def updated_on_the_gpu(make_env, constraints, **settings):
-    """The waits of the second update, with its metrics, and the largest difference from the CPU's weights."""
+    """The second update's waits, its metrics, and the largest difference from the CPU's weights."""
     cpu = Training(make_env, constraints, BUDGETS, **settings)
     starts, rollouts = cpu.collector.start_states(4), [cpu.collector.sample(Request(64)) for _ in range(2)]
     trainers, gpu = [], FakeGpu()
@@ -62,7 +66,9 @@ def updated_on_the_gpu(make_env, constraints, **settings):
             trainer.start(starts)
             trainer.update(rollouts[0])
             gpu.waits.clear()
-            metrics, waits, weights = trainer.update(rollouts[1]), gpu.waits.copy(), trainer.state()["policy"]
+            metrics, weights = trainer.update(rollouts[1]), trainer.policy.weights()
+            waits = gpu.waits.copy()
+            assert trainer.state()["policy"].keys() == weights.keys()
     assert all(map(gpu.holds, policy.parameters()))
     return (
         waits,
@@ -82,7 +88,32 @@ def test_nothing_is_misplaced_and_the_update_is_the_cpus(task, agent):
     assert updated_on_the_gpu(*TASKS[task], **AGENTS[agent])[2] < 1e-3
 
 
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    ("agent", "more"), [("ppo", {"minibatch": 16}), ("off-policy", {"replay_ratio": 0.3})]
+)
+def test_an_update_waits_few_times_however_many_minibatches_it_has(task, agent, more):
+    waits, metrics, _ = updated_on_the_gpu(*TASKS[task], **AGENTS[agent] | more)
+    assert waits.total() <= 10 + 2 * metrics["rounds"]
+
+
+def test_where_two_bounds_meet_the_guard_is_solved_on_the_host():
+    rules = [Rule(when="x > -2", action=action, at_least=0.4) for action in (0, 1)]
+    assert updated_on_the_gpu(Plane, rules)[2] < 1e-3
+
+
 @pytest.mark.parametrize("space", [Discrete(3), Box(-1, 1, (2,))])
-def test_without_rules_more_minibatches_bring_no_more_waits(space):
-    few, many = (updated_on_the_gpu(lambda: Plane(actions=space), [], minibatch=size)[0] for size in (64, 8))
-    assert few == many
+def test_distillation_and_repair_run_on_the_gpu(space):
+    action = 1 if isinstance(space, Discrete) else {1: [0, None]}
+    region = Region(name="east", within={"x": [0.5, 1]}, action=action, at_least=0.8)
+    training = Training(lambda: Plane(actions=space), [region]).run(1)
+    experiment, weights = SimpleNamespace(algorithm=training.settings, seed=0), training.policy.weights()
+    with FakeGpu() as gpu:
+        finisher = Finisher(experiment, training.problem, GPU)
+        finisher.begin(training.trainer.enforcer.memory.state(), {})
+        assert finisher.start_distilling(weights, 1000)
+        assert all(finisher.distil(None) for _ in range(ROUNDS))
+        gpu.waits.clear()
+        _, proofs = finisher.repair(weights)
+    assert proofs["east"].outcome == "proved"
+    assert "correction" in dict(gpu.waits.keys())

@@ -72,6 +72,10 @@ class Head(nn.Module, ABC):
     def odds_bound(self, outputs: Tensor, sides: np.ndarray) -> OddsBound:
         """For a proof: how to bound the log-odds of a set from below, tightly near `outputs`. See `Bound.sides`."""
 
+    def to_host(self, outputs: Tensor) -> np.ndarray:
+        """The outputs, for the methods that take NumPy's arrays."""
+        return outputs.numpy(force=True)
+
     def can_bound(self, sides: np.ndarray) -> bool:
         """Whether `odds_bound` takes this set."""
         return True

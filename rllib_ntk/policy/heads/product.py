@@ -16,6 +16,7 @@ from rllib_ntk.policy.deciding import Draw, choose
 from rllib_ntk.policy.guard_gradient import guarded_log_probabilities
 from rllib_ntk.policy.heads.head import Head, OddsBound, categorical_divergence, categorical_odds_bound
 from rllib_ntk.spaces.actions import ActionLayout
+from rllib_ntk.transfers import beside, download, upload
 
 INITIAL_STD = 0.6  # in half-widths of the action space
 MIN_STD = 1e-3
@@ -35,6 +36,7 @@ class Product(Head):
     max_log_std: Tensor
     reach: Tensor
     scaling: Tensor
+    _downloaded: np.ndarray
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
@@ -111,7 +113,7 @@ class Product(Head):
 
     def set_deviation(self, deviation: float) -> None:
         least = LEAST_WHOLE_STD * self.actions.whole[self.actions.is_ordered] / self.half_width
-        self.log_std.data.copy_(torch.from_numpy(np.log(np.maximum(deviation, least))))
+        self.log_std.data.copy_(upload(np.log(np.maximum(deviation, least)), self.log_std.device))
         self.keep_in_range()
 
     def regulariser(self, outputs: Tensor) -> Tensor:
@@ -123,27 +125,40 @@ class Product(Head):
         total = ((before - after)[:, : self.count] / self.deviation()).square().sum(1) / 2
         if not self.actions.options:
             return total
-        absent = torch.as_tensor(~self._is_option, device=before.device)
-        logits = (each[:, self._options].masked_fill(absent, -1e30) for each in (before, after))
+        absent, options = upload(~self._is_option, before.device), beside(before, self._options)
+        logits = (each[:, options].masked_fill(absent, -1e30) for each in (before, after))
         return total + categorical_divergence(*logits).sum(1)
+
+    def to_host(self, outputs: Tensor) -> np.ndarray:
+        """From a GPU the deviations come along, for no further wait."""
+        if outputs.is_cpu:
+            return super().to_host(outputs)
+        found, self._downloaded = download(outputs, self.log_std)
+        return found
+
+    def _std(self) -> np.ndarray:
+        return np.exp(
+            self.log_std.numpy(force=True) if self.log_std.is_cpu else self._downloaded, dtype=np.float64
+        )
 
     def mean_and_std(self, outputs: Any) -> tuple[Any, np.ndarray]:
         """Of the ordered parts, in the environment's units."""
-        std = np.exp(self.log_std.numpy(force=True), dtype=np.float64)
+        std = self._std()
         return outputs[:, : self.count] * self.half_width + self.centre, self.half_width * std
 
     def _terms(self, outputs: Any, of_interval: Callable[..., Any], xp: Any) -> Any:
         """[n, cells, parts of a factor]. `of_interval` scores a Gaussian's piece from its standardised ends."""
         if xp is torch:
             outputs, std = outputs.double(), self.log_std.double().exp()
-            ends = outputs.new_tensor(self._ends)
+            ends = upload(self._ends, outputs.device)
         else:
-            std, ends = np.exp(self.log_std.numpy(force=True), dtype=np.float64), self._ends
-        blocks = [outputs[:, self.count : self.actions.size], outputs[:, [0]] * 0.0]
+            std, ends = self._std(), self._ends
+        blocks = [outputs[:, self.count : self.actions.size], outputs[:, :1] * 0.0]
         if len(self._means):
-            mean, std = outputs[:, self._means], std[self._means]
+            means = beside(outputs, self._means)
+            mean, std = outputs[:, means], std[means]
             blocks.insert(0, of_interval((ends[0] - mean) / std, (ends[1] - mean) / std, xp))
-        return xp.hstack(blocks)[:, self._columns]
+        return xp.hstack(blocks)[:, beside(outputs, self._columns)]
 
     def cell_logits(self, outputs: Any, xp: Any = torch) -> Any:
         return self._terms(outputs, log_normal_mass, xp).sum(2)
@@ -188,8 +203,8 @@ class Product(Head):
         log_std: Tensor
         means, log_std, (centre, half_width) = outputs, self.log_std, self.scaling
         if not self.actions.continuous:
-            means, actions = outputs[:, self.smooth], actions[:, np.flatnonzero(~self.actions.whole)]
-            log_std = log_std[self.smooth]
+            smooth, parts = beside(outputs, self.smooth), beside(outputs, np.flatnonzero(~self.actions.whole))
+            means, actions, log_std = outputs[:, smooth], actions[:, parts], log_std[smooth]
         scaled = (actions - centre) / half_width
         noise = (scaled.to(outputs.dtype) - means) * (-log_std).exp()
         log_volume = log_std.sum() + LOG_ROOT_TAU * len(log_std)
@@ -202,10 +217,9 @@ class Product(Head):
         terms, padded = self._terms(outputs, log_normal_mass, torch), self.cells.padded
         of_cells = guarded_log_probabilities(logits := padded(terms.sum(2)), self.cells.valid, active)
         if not self.actions.continuous:
-            entropy = entropy - (of_cells.exp() * of_cells)[:, np.flatnonzero(self._is_discrete)].sum().to(
-                logp.dtype
-            )
-            logits = padded((terms * terms.new_tensor(self._is_cut)).sum(2))
+            discrete = beside(outputs, np.flatnonzero(self._is_discrete))
+            entropy = entropy - (of_cells.exp() * of_cells)[:, discrete].sum().to(logp.dtype)
+            logits = padded((terms * upload(self._is_cut, outputs.device)).sum(2))
         return logp + (of_cells - logits).gather(2, cells[:, :, None]).sum((1, 2)).to(logp.dtype), entropy
 
     def imitation(self, outputs: Tensor, guarded: np.ndarray) -> Tensor:

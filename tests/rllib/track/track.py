@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import gymnasium
@@ -34,12 +35,28 @@ class Track(gymnasium.Env):
         return self._observation(), {}
 
     def step(self, action):
-        if self.notes and (self.notes / "raise").exists():
+        if self._is_told("raise"):
             raise ValueError("the wheel came off")
-        if self.notes and (self.notes / "crash").exists():
+        if self._is_told("crash"):
             os._exit(1)
+        if self._is_told("hang"):
+            time.sleep(3600)
+        if self._is_told("slow"):
+            time.sleep(0.02)
         self.x, self.steps = moved(self.x, action, self.np_random.normal(0, 0.05)), self.steps + 1
-        return self._observation(), self.x, bool(self.steps == self.length), False, {}
+        return (
+            self._observation(),
+            self.x + 100 * self._is_told("win"),
+            bool(self.steps == self.length),
+            False,
+            {},
+        )
+
+    def _is_told(self, word):
+        """By a file of that name, or of that name and this process's id."""
+        return bool(self.notes) and any(
+            (self.notes / name).exists() for name in (word, f"{word}.{os.getpid()}")
+        )
 
     def _observation(self):
         return np.array([self.x, self.steps / 10], np.float32)
