@@ -35,7 +35,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 # Both rewrite their tables in docs/results.md. Name parts as PARTS="kernel speed:throughput".
-bench: PARTS = machine kernel speed commands scaling highway_env_speed report_speed points rules budgets proofs suite off_policy requirements shipping at_scale curves
+bench: PARTS = machine kernel speed commands scaling highway_env_speed report_speed points rules budgets proofs suite off_policy requirements shipping at_scale images curves
 reproduce: PARTS = curves slices duality_gap budgets:navigation
 bench reproduce: $(VENV)/.bench
 	set -e; for part in $(PARTS); do \

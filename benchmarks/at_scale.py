@@ -1,33 +1,25 @@
-"""Our guard inside RLlib's PPO, a sweep's overhead, batched simulators and images."""
+"""Our guard inside RLlib's PPO, a sweep's overhead, batched simulators, and judging on runners."""
 
 import json
-import resource
-import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter, process_time
+from time import perf_counter
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
-from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
+from gymnasium.envs.classic_control.cartpole import CartPoleEnv, CartPoleVectorEnv
 
-from benchmarks.harness import main, publish, spread
+from benchmarks.harness import in_turns, main, publish, spread
 from rllib_ntk import ConstrainedPGConfig, Point, Rule, constrain, start_ray
+from rllib_ntk.experiment.loading import experiment_from
+from rllib_ntk.rllib.evaluating import remote_player
+from rllib_ntk.rllib.training import train
 from rllib_ntk.rllib.tuning import run_sweep
+from rllib_ntk.runs.evaluation import evaluate_run
 
-TURNS, COPIES = 4, 1024
-
-
-def in_turns(**steppers: Any) -> dict[str, np.ndarray]:
-    """Steps a CPU second. Each function returns how many it took. The first turn is not counted."""
-    rates: dict[str, list[float]] = {name: [] for name in steppers}
-    for _ in range(1 + TURNS):
-        for name, step in steppers.items():
-            started = process_time()
-            rates[name].append(step() / (process_time() - started))
-    return {name: np.array(found[1:]) for name, found in rates.items()}
+COPIES = 1024
 
 
 def adapter() -> None:
@@ -103,6 +95,8 @@ def sweep() -> None:
 
 
 def vector() -> None:
+    import envpool
+    from ray.rllib.algorithms.ppo import PPOConfig
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
@@ -111,7 +105,7 @@ def vector() -> None:
         config = (
             ConstrainedPGConfig().environment(CartPoleVectorEnv).env_runners(num_envs_per_env_runner=COPIES)
         )
-        algo = config.training(batch_steps=steps, **settings).run(out=folder).build_algo()
+        algo = config.training(batch_steps=steps, **settings).run(out=Path(folder, "own")).build_algo()
         runner, env, network = algo.workers.runners.local, CartPoleVectorEnv(COPIES), algo.policy.network
         peer = PPO(
             "MlpPolicy",
@@ -121,6 +115,26 @@ def vector() -> None:
             n_epochs=4,
             device="cpu",
             policy_kwargs={"activation_fn": torch.nn.ReLU},
+        )
+
+        start_ray()
+        rllib = (
+            PPOConfig()
+            .environment("CartPole-v1")
+            .env_runners(num_env_runners=0, num_envs_per_env_runner=COPIES, gym_env_vectorize_mode="SYNC")
+            .training(train_batch_size_per_learner=steps, minibatch_size=8192, num_epochs=4)
+            .rl_module(
+                model_config={"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}
+            )
+            .build_algo()
+        )
+        pool = envpool.make_gymnasium("CartPole-v1", num_envs=COPIES, num_threads=1)
+        pooled = (
+            ConstrainedPGConfig()
+            .environment(lambda: pool)
+            .training(batch_steps=steps, **settings)
+            .run(out=Path(folder, "pooled"))
+            .build_algo()
         )
 
         @torch.inference_mode()
@@ -136,55 +150,40 @@ def vector() -> None:
             "A bare loop of environment and network": bare,
             "Our sampling": lambda: len(runner.sample(num_timesteps=steps)),
             "Our training": lambda: algo.train()["env_runners"]["num_env_steps_sampled"],
+            "Our training, on EnvPool's": lambda: pooled.train()["env_runners"]["num_env_steps_sampled"],
+            "RLlib's PPO": lambda: rllib.train()["env_runners"]["num_env_steps_sampled"],
             "Stable-Baselines3's training": lambda: peer.learn(steps, reset_num_timesteps=False) and steps,
         })  # fmt: skip
-        algo.finishes_itself = False
-        algo.stop()
+        algo.finishes_itself = pooled.finishes_itself = False
+        for each in algo, pooled, rllib:
+            each.stop()
     publish("vector", [{"": name, "Steps per CPU second": spread(rate)} for name, rate in rates.items()])
 
 
-class Frames(gymnasium.Env):
-    observation_space, action_space = (
-        gymnasium.spaces.Box(0, 255, (84, 84, 3), np.uint8),
-        gymnasium.spaces.Discrete(4),
-    )
-    frames = np.random.default_rng(0).integers(256, size=(16, 84, 84, 3), dtype=np.uint8)
+class Waiting(CartPoleEnv):
+    """It sleeps, as a simulator on other hardware would, so that more runners than cores can be timed."""
 
-    def reset(self, seed: int | None = None, options: Any = None) -> Any:
-        self.clock = 0
-        return self.frames[0], {}
-
-    def step(self, action: int) -> Any:
-        self.clock += 1
-        return self.frames[self.clock % 16], float(action == self.clock % 4), self.clock == 100, False, {}
+    def step(self, action: Any) -> Any:
+        time.sleep(0.005)
+        return super().step(action)
 
 
-def images() -> None:
-    """Run it in a process of its own, since the memory is that process's peak."""
+def evaluating() -> None:
+    """An untrained policy, so episodes last some 22 steps."""
+    start_ray()
+    seconds, keys = {}, {"env": f"{Path(__file__).resolve()}:Waiting", "stop": {"env_steps": 1}}
     with TemporaryDirectory() as folder:
-        algo = (
-            ConstrainedPGConfig()
-            .environment(Frames)
-            .training(batch_steps=8192, epochs=1)
-            .run(out=folder)
-            .build_algo()
-        )
-        algo.finishes_itself, started = False, process_time()
-        algo.train()
-        seconds, peak = process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        algo.stop()
-    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    publish(
-        "images",
-        [
-            {
-                "": "8,192 frames of 84 × 84 × 3, one pass",
-                "CPU seconds": f"{seconds:.0f}",
-                "Peak memory of the process, GB": f"{gigabytes:.2f}",
-            }
-        ],
-    )
+        budget = {"cost": "obs[2] > 0.1", "at_most": 5}
+        algorithm = {"batch_steps": 1, "judge_episodes": 2}
+        train(experiment_from(keys | {"budgets": [budget], "algorithm": algorithm}, None), folder)
+        for runners in 1, 2, 4:
+            with remote_player(folder, runners, None) as player:
+                player.runners.call_all("get_state")  # they have started
+                started = perf_counter()
+                evaluate_run(folder, 256, player=player)
+                seconds[f"{runners} runner{'s' * (runners > 1)}"] = f"{perf_counter() - started:.1f}"
+    publish("evaluating", [{"Wall seconds": "256 episodes, at 5 ms a step"} | seconds])
 
 
 if __name__ == "__main__":
-    main(__doc__, images, vector, adapter, sweep)
+    main(__doc__, vector, adapter, sweep, evaluating)

@@ -4,8 +4,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.at_scale import Frames
 from benchmarks.harness import column, publish, spread
+from benchmarks.images import Frames
 from rllib_ntk import ConstrainedPGConfig
 
 UPDATES = 3

@@ -22,7 +22,7 @@ from filelock import FileLock
 ROOT = Path(__file__).resolve().parents[1]
 OUT, IMAGES, PAGE = ROOT / "benchmarks" / "out", ROOT / "docs" / "images", ROOT / "docs" / "results.md"
 SEEDS, TEN_SEEDS = range(100, 105), range(100, 110)  # defaults were tuned on seeds below 100
-WINDOW = 100
+WINDOW, TURNS = 100, 4
 
 Row = dict[str, Any]
 
@@ -89,6 +89,16 @@ def each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
     processes = int(os.environ.get("BENCH_PROCESSES", os.cpu_count() or 1))
     with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
         return list(pool.map(function, *arguments))
+
+
+def in_turns(**steppers: Any) -> dict[str, np.ndarray]:
+    """Steps a CPU second. Each function returns how many it took. The first turn is not counted."""
+    rates: dict[str, list[float]] = {name: [] for name in steppers}
+    for _ in range(1 + TURNS):
+        for name, step in steppers.items():
+            started = process_time()
+            rates[name].append(step() / (process_time() - started))
+    return {name: np.array(found[1:]) for name, found in rates.items()}
 
 
 def spread(values: Iterable[float], digits: int = 0) -> str:

@@ -21,12 +21,15 @@ from benchmarks.machine import hardware
 from rllib_ntk.core.fictitious_returns import augment
 from rllib_ntk.core.kernel import linearise
 from rllib_ntk.core.rows import Rows
+from rllib_ntk.policy.convolutions import convolutions
+from rllib_ntk.spaces.observations import Image
 from tests.oracles import smallest_returns_cvxpy
 
 WIDE, DEEP, CARTPOLE = (17, 5000, 25), (17, 256, 256, 25), (4, 5000, 2)
+FRAMES = (3 * 84 * 84, 256, 4)  # read by the default convolutions
 KERNELS = {
-    "cpu": [(WIDE, 256), (DEEP, 256), (CARTPOLE, 18), (WIDE, 2560), (DEEP, 2560)],
-    "cuda": [(widths, states) for widths in (WIDE, DEEP) for states in (256, 1024, 4096, 8192)],
+    "cpu": [(WIDE, 256), (DEEP, 256), (CARTPOLE, 18), (FRAMES, 128), (WIDE, 2560), (DEEP, 2560)],
+    "cuda": [(widths, states) for widths in (WIDE, DEEP, FRAMES) for states in (256, 1024, 4096, 8192)],
 }
 UPDATES = [(500, 64), (5000, 64), (500, 640)]  # steps and constraints, on the wide network
 LARGEST_JACOBIAN = {"cpu": 6e8, "cuda": 2e10}  # bytes; past it, peers that store one sit out
@@ -38,7 +41,11 @@ Contenders = dict[str, Callable[[], Tensor]]
 
 def network_of(widths: tuple[int, ...], device: str) -> nn.Sequential:
     torch.manual_seed(0)
-    layers = [part for shape in pairwise(widths) for part in (nn.Linear(*shape), nn.ReLU())]
+    layers: list[nn.Module] = []
+    if widths == FRAMES:
+        branches, size = convolutions([Image(0, (3, 84, 84), False)], widths[0])
+        layers, widths = list(branches.stacks[0]), (size, *widths[1:])
+    layers += [part for shape in pairwise(widths) for part in (nn.Linear(*shape), nn.ReLU())]
     return nn.Sequential(*layers[:-1]).to(device)
 
 
@@ -55,7 +62,7 @@ def jacobians(network: nn.Module, states: Tensor, actions: Tensor) -> list[Tenso
     """Of the actions' probabilities: [states, entries] for each weight tensor."""
 
     def probability(weights: dict[str, Tensor], state: Tensor, action: Tensor) -> Tensor:
-        return taken(torch.func.functional_call(network, weights, (state,)), action)[0]
+        return taken(torch.func.functional_call(network, weights, (state[None],))[0], action)[0]
 
     weights = {name: weight.detach() for name, weight in network.named_parameters()}
     parts = torch.func.vmap(torch.func.grad(probability), (None, 0, 0))(weights, states, actions)
@@ -201,10 +208,10 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Using a non-full backward hook")  # ASDL's
     print(f"{hardware()}; on {device}; torch {torch.__version__}; {repeats} repeats")
     kernels = {
-        f"{'-'.join(map(str, widths))}, {count:,} states": race(
+        f"{'84 × 84 × 3, convolutions' if widths == FRAMES else '-'.join(map(str, widths))}, {count:,} states": race(
             kernel_contenders(widths, count, device), repeats, device
         )
-        for widths, count in KERNELS[device][: 3 if options.quick else None]
+        for widths, count in KERNELS[device][: 4 if options.quick else None]
     }
     updates = {
         f"{steps:,} steps, {count} constraints": race(

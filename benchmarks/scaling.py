@@ -69,15 +69,22 @@ def seconds(action: Callable[[], Any], repeats: int) -> float:
 
 def sampling(runners: int, steps: int, repeats: int) -> tuple[dict[str, float], Rollout]:
     with running(steps, env_runners=runners) as algo:
-        workers, progress = algo.workers, algo.run.progress
+        workers = algo.workers
+        shares = {index: {"num_timesteps": steps // runners} for index in workers.runners.indices}
+
+        def sampled() -> Rollout:
+            return Rollout.join(
+                list(workers.runners.call("sample", shares, weights=algo.policy.weights()).values())
+            )
+
         one_step = {index: {"num_timesteps": 1} for index in workers.runners.indices}
-        weights, batch = algo.policy.weights(), workers.sample(progress)
+        weights, batch = algo.policy.weights(), sampled()
 
         def one_call() -> None:
             workers.runners.call("sample", one_step, weights=weights)
 
         return {
-            "sample_seconds": seconds(lambda: workers.sample(progress), repeats),
+            "sample_seconds": seconds(sampled, repeats),
             "call_seconds": seconds(one_call, 10 * repeats) - BUSY_SECONDS,
             "handover_seconds": seconds(lambda: ray.put(Rollout.join([batch, batch])), repeats) / 2,
             "bytes_per_step": len(pickle.dumps(batch)) / steps,
@@ -99,7 +106,7 @@ def learning(learners: int, batch: Rollout, repeats: int) -> dict[str, float]:
 
         before = on_each(exchanges_so_far)
         return {
-            "learn_seconds": seconds(lambda: algo.workers.learn(batch), repeats),
+            "learn_seconds": seconds(lambda: algo.workers.learners.call("learn", rollout=batch), repeats),
             "exchanges": (on_each(exchanges_so_far) - before) / repeats,
             "exchange_seconds": on_each(one_exchange),
         }
@@ -129,7 +136,7 @@ def main() -> None:
     parts["1 runner"], batch = sampling(1, steps, repeats)
     parts["2 runners"], _ = sampling(2, steps, repeats)
     with running(small_steps) as algo:
-        small = algo.workers.sample(algo.run.progress)
+        small = algo.workers.runners.local.sample(num_timesteps=small_steps)
     parts["1 learner, small batch"] = learning(1, small, repeats)
     parts["1 learner"], parts["2 learners"] = learning(1, batch, repeats), learning(2, batch, repeats)
     one, two = (parts[name]["sample_seconds"] for name in ("1 runner", "2 runners"))

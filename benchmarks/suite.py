@@ -65,6 +65,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "discounted cost critics": {"agents.advantages.COST_GAMMA": 1.0, "agents.advantages.COST_TRACE": 1.0},
     "multipliers that wait": {"agents.lagrangian.LONGEST_WAIT": 0, "agents.lagrangian.LEAST_URGENCY": 1},
     "centring": {"agents.centring.Centring.after": lambda *_: 0.0},
+    "correlated noise": {"agents.agent.FIRST_CORRELATION": 0},
     "critic replay": {"agents.value_function.REPLAY_STEPS": 0},
     "a falling learning rate": {"agents.policy_gradient.SLOWEST": 1},
     "a growing batch": {"agents.ppo.GROWTH": 0},

@@ -18,6 +18,7 @@ from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.experiment.settings import value_at
 from rllib_ntk.policy.encoder import Layer
 
+FIRST_CORRELATION, CORRELATED_STEPS = 0.95, 10_000
 RAMP = 10  # after a warm-up, the learning rate rises over this many times its length
 
 
@@ -77,6 +78,14 @@ class Agent(ABC):
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state(state["optimiser"])
+
+
+def early_correlation(env_steps: int) -> float:
+    """Of a continuous action's noise between steps. Independent noise cancels out, and explores little.
+
+    It ends early, so that costs are then measured on the policy that will be saved.
+    """
+    return FIRST_CORRELATION * max(0, 1 - env_steps / CORRELATED_STEPS) ** 0.25
 
 
 @contextmanager

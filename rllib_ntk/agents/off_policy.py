@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from rllib_ntk.agents.action_values import ActionValues, chosen
-from rllib_ntk.agents.agent import Agent, seeded
+from rllib_ntk.agents.agent import Agent, early_correlation, seeded
 from rllib_ntk.agents.centring import Centring
 from rllib_ntk.agents.lagrangian import Lagrangian
 from rllib_ntk.agents.replay import Replay, Transitions
@@ -26,8 +26,7 @@ FIRST_BATCH, BATCHES, GROWTH = 256, (64, 256), 1 / 100  # steps; the last is a s
 MOST_REUSE, LEAST_REUSE = 2.0, 0.5  # gradient steps for each step
 REUSE_STEPS = 5000  # after which they begin to fall
 FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
-FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.05, 2000  # in deviations of the advantage
-CORRELATION, CORRELATED_STEPS = 0.95, 10_000
+FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.01, 4000  # in deviations of the advantage
 LOOKAHEAD, ACTOR_EVERY = 3, 2
 PESSIMISM = 1.0
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
@@ -80,8 +79,11 @@ class OffPolicy(Agent):
     @classmethod
     def request(cls, batch_steps: int | None, env_steps: int, envs: int) -> Request:
         steps = int(np.clip(GROWTH * env_steps, *BATCHES)) if env_steps else FIRST_BATCH
-        correlation = CORRELATION * max(0, 1 - env_steps / CORRELATED_STEPS) ** 0.25
-        return Request(batch_steps or max(steps, 4 * LOOKAHEAD * envs), None, correlation)
+        return Request(
+            batch_steps or max(steps, 4 * LOOKAHEAD * envs),
+            None,
+            early_correlation(env_steps),
+        )
 
     def remember(self, rollout: Rollout) -> None:
         """Sums go on past a time limit, since the critics do not see the time."""
@@ -97,7 +99,7 @@ class OffPolicy(Agent):
     def update(self, rollout: Rollout) -> dict[str, float]:
         so_far, centre = self.lagrangian.env_steps + self.settings.head_start, self.centring.after(rollout)
         self.policy.head.set_deviation(max(LAST_STD, FIRST_STD * min(1, STD_STEPS / so_far)))
-        temperature = max(LAST_TEMPERATURE, FIRST_TEMPERATURE / math.sqrt(1 + so_far / TEMPERATURE_STEPS))
+        temperature = max(LAST_TEMPERATURE, FIRST_TEMPERATURE / (1 + so_far / TEMPERATURE_STEPS))
         reuse = self.settings.replay_ratio or np.clip(
             MOST_REUSE * math.sqrt(REUSE_STEPS / so_far), LEAST_REUSE, MOST_REUSE
         )

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from rllib_ntk.agents.advantages import advantages_and_targets
-from rllib_ntk.agents.agent import Agent, seeded
+from rllib_ntk.agents.agent import CORRELATED_STEPS, Agent, seeded
 from rllib_ntk.agents.lagrangian import Lagrangian
+from rllib_ntk.agents.narrowing import FACTOR, SLOWS_FROM, too_wide
 from rllib_ntk.agents.value_function import ValueFunction
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.core.losses import approximate_kl
@@ -31,9 +32,14 @@ class PolicyGradient(Agent):
 
     def __init__(self, enforcer: Enforcer, lagrangian: Lagrangian, rng: np.random.Generator) -> None:
         super().__init__(enforcer, lagrangian, rng)
+        self.narrowed = 1.0  # the share of the deviation that narrowing has left
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """All that depends on the size of the rewards."""
         self.value_function: ValueFunction | None = None
         if self.has_critics:
-            with seeded(rng):
+            with seeded(self.rng):
                 self.value_function = ValueFunction(self.policy, self.settings, self.bootstraps, self.group)
         self.pace, self.updates, self.deviations = 1.0, 0, 0.0
 
@@ -59,7 +65,14 @@ class PolicyGradient(Agent):
         weighed = advantages * self.lagrangian.weights(advantages.var(0))
         combined = weighed.sum(1)
         self._set_pace(float(advantages[:, 0].std()), combined.std() / (weighed.std(0).max() or 1))
-        return metrics | self._descend(rollout, self.normalised(combined, rollout), size)
+        explores = self.lagrangian.env_steps + self.settings.head_start < CORRELATED_STEPS
+        wide = too_wide(self.policy, rollout, combined) & bool(self.settings.adaptive_pace and not explores)
+        metrics |= self._descend(rollout, self.normalised(combined, rollout), size)
+        if wide.any():
+            self.policy.head.scale_deviation(np.where(wide, FACTOR, 1))
+            self.narrowed *= FACTOR
+            self._start_afresh()
+        return metrics
 
     def _set_pace(self, deviation: float, left: float) -> None:
         """The share of the learning rate and the clip range to use: less once advantages are smaller than they were.
@@ -99,7 +112,9 @@ class PolicyGradient(Agent):
                 loss = surrogate.sub(entropy, alpha=bonus)
                 for term in policy.head.regulariser(outputs), self.enforcer.penalty(rows[mine]):
                     loss = loss + term if torch.is_tensor(term) else loss
-                self.descend(loss, rows[start:end], end - start, self.pace)
+                self.descend(
+                    loss, rows[start:end], end - start, self.pace * min(1, self.narrowed / SLOWS_FROM)
+                )
                 if not passes_left:
                     totals += self._measured(surrogate, entropy, logp, old_logp)
         return dict(zip(METRICS, (self.group.sum(totals) / count).tolist(), strict=True))
@@ -115,10 +130,13 @@ class PolicyGradient(Agent):
 
     def state(self) -> dict[str, Any]:
         own = {"value_function": self.value_function.state()} if self.value_function else {}
-        return super().state() | own | {"schedule": [self.updates, self.deviations]}
+        return (
+            super().state() | own | {"schedule": [self.updates, self.deviations], "narrowed": self.narrowed}
+        )
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
         self.updates, self.deviations = state["schedule"]
+        self.narrowed = state.get("narrowed", 1.0)
         if self.value_function:
             self.value_function.load_state(state["value_function"])

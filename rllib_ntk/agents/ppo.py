@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from rllib_ntk.agents.agent import early_correlation
 from rllib_ntk.agents.policy_gradient import PolicyGradient
 from rllib_ntk.collect.collector import Request
 from rllib_ntk.collect.rollout import Rollout
@@ -24,7 +25,7 @@ class PPO(PolicyGradient):
     def request(cls, batch_steps: int | None, env_steps: int, envs: int) -> Request:
         """Small batches learn the most per step at first. Larger ones later average out noise."""
         grown = int(np.clip(int(GROWTH * env_steps) // 256 * 256, FIRST_BATCH, LARGEST_BATCH))
-        return Request(batch_steps or max(grown, 16 * envs))
+        return Request(batch_steps or max(grown, 16 * envs), None, early_correlation(env_steps))
 
     def surrogate(self, logp: Tensor, old_logp: Tensor, advantages: Tensor) -> Tensor:
         return clipped_surrogate_loss(logp, old_logp, advantages, self.pace * self.settings.clip)

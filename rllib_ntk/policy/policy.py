@@ -117,7 +117,7 @@ class Policy(nn.Module):
         if not (isinstance(self.head, Product) and self.head.count):
             raise InputError("this policy has discrete actions, so it has no mean. Call probs().")
         return self.head.mean_and_std(
-            self._finite_outputs(self.problem.observations.flatten_batch(observations))
+            self.finite_outputs(self.problem.observations.flatten_batch(observations))
         )
 
     def outputs(self, flat: np.ndarray) -> Tensor:
@@ -153,7 +153,7 @@ class Policy(nn.Module):
                 * (cells.index(self.mode(flat, guard, masks).applied)[:, :, None] == np.arange(cells.width))
             )
         active = self.guard.at(flat, self.problem.fired(flat), masks, on) if on or masks is not None else None
-        return cells.joined(self.decider.distribution(self._finite_outputs(flat), active).probabilities)
+        return cells.joined(self.decider.distribution(self.finite_outputs(flat), active).probabilities)
 
     def decide(
         self,
@@ -165,16 +165,16 @@ class Policy(nn.Module):
     ) -> Decision:
         """Sample one action per row. `noise` [n, head.noise_size] is standard normal, and by default independent."""
         on = self.guarded if guard is None else guard
-        return self.decider.sample(self._finite_outputs(flat), flat, masks, on, rng, noise)
+        return self.decider.sample(self.finite_outputs(flat), flat, masks, on, rng, noise)
 
     def draw(self, flat: np.ndarray, rng: np.random.Generator, masks: Any) -> Draw:
         """As `decide`, without the action that the guard would map the draw to."""
-        return self.decider.draw(self._finite_outputs(flat), flat, masks, self.guarded, rng).draw
+        return self.decider.draw(self.finite_outputs(flat), flat, masks, self.guarded, rng).draw
 
     def mode(self, flat: np.ndarray, guard: bool | None = None, masks: Any = None) -> Decision:
         """The deterministic action of each row."""
         return self.decider.mode(
-            self._finite_outputs(flat), flat, masks, self.guarded if guard is None else guard
+            self.finite_outputs(flat), flat, masks, self.guarded if guard is None else guard
         )
 
     def point_margins(self, deterministic: bool = False) -> np.ndarray:
@@ -196,7 +196,8 @@ class Policy(nn.Module):
         """The inverse of `weights`."""
         load_arrays(self, weights)
 
-    def _finite_outputs(self, flat: np.ndarray) -> np.ndarray:
+    def finite_outputs(self, flat: np.ndarray) -> np.ndarray:
+        """[n, outputs] of the network, on the host."""
         if self._few_rows.takes(len(flat)):
             outputs = self._few_rows(flat)
         else:

@@ -12,6 +12,10 @@ from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.experiment.schema import Stop
 
 WINDOW = 100
+BARREN_SHARE, BARREN_STEPS = (
+    0.01,
+    1024,
+)  # of the rewards' variance that is left unexplained, over so many steps
 
 
 @dataclass
@@ -38,6 +42,8 @@ class Progress:
         default_factory=dict
     )  # the range of each feature that left its space
 
+    barren: bool = False  # the last rollout's rewards told of nothing but the size of the actions
+
     def add(self, problem: Problem, rollout: Rollout, metrics: dict[str, Any], seconds: float) -> None:
         self.updates += 1
         self.episodes += len(rollout.episodes)
@@ -60,6 +66,7 @@ class Progress:
             self.fired[name] = self.fired.get(name, 0) + int(fired)
             self.lost[name] = self.lost.get(name, 0) + int(lost)
         self.guard_rate = float(rollout.acted.mean())
+        self.barren = _is_barren(problem, rollout)
         self.widen(problem, rollout.observations.min(0), rollout.observations.max(0))
 
     def widen(self, problem: Problem, low: np.ndarray, high: np.ndarray) -> None:
@@ -95,3 +102,16 @@ class Progress:
 
     def state(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def _is_barren(problem: Problem, rollout: Rollout) -> bool:
+    """Whether the rewards are a constant, less a charge for effort: as they are until a goal has been found."""
+    if not problem.actions.ordered:
+        return False
+    sizes, rewards = (
+        abs(problem.actions.split(rollout.actions[:BARREN_STEPS])[0]),
+        rollout.rewards[:BARREN_STEPS],
+    )
+    terms = np.column_stack([np.ones(len(sizes)), sizes, sizes**2])
+    left = rewards - terms @ np.linalg.lstsq(terms, rewards, rcond=None)[0]
+    return bool(not np.ptp(rewards) or left.var() < BARREN_SHARE * rewards.var())

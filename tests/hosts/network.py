@@ -4,6 +4,7 @@ It must run in namespaces of its own for the network, mounts and process ids, as
 """
 
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ import psutil
 
 GATEWAY, SHARED = "10.77.0.254", Path("/mnt")  # the latter is how the test steers the environment
 MEMORY_KB = 16_000_000
+TITLES = {"Runner": "ray::(.*Runner|sample)", "Learner": "ray::(.*Executable|learn)"}
 
 
 def shell(script):
@@ -75,13 +77,12 @@ class Host:
         shell(f"ip link set {self.name} down")
 
     def workers(self, kind):
-        """Ray's processes here whose title has that word."""
+        """The runners or the learners here. Ray names a process after its class, or after the call that it is in."""
         found, own = [], os.readlink(f"/proc/{self.pid}/ns/net")
         for process in psutil.process_iter(["cmdline"]):
             title = " ".join(process.info["cmdline"] or [])
             if (
-                title.startswith("ray::")
-                and kind in title
+                re.match(TITLES[kind], title)
                 and os.readlink(f"/proc/{process.pid}/ns/net") == own
             ):
                 found.append(process)

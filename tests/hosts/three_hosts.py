@@ -17,7 +17,7 @@ from tests.hosts.network import GATEWAY, SHARED, Host, lay_bridge, new_home, wai
 from tests.rllib.on_track import FILE, assert_rows_are_whole, resets
 
 BIN, OUTAGE_SECONDS = Path(sys.executable).parent, 60
-QUERY = f"?endpoint_override={GATEWAY}:8333&scheme=http&region=us-east-1&allow_bucket_creation=true"
+QUERY = f"?endpoint_override={GATEWAY}:8333&scheme=http&region=us-east-1"
 NOTES, PROJECT = SHARED / "notes", SHARED / "project"
 
 
@@ -28,7 +28,9 @@ class Store:
         (folder := SHARED / "store").mkdir(exist_ok=True)
         options = f"-dir={folder} -ip={GATEWAY} -s3 -master.telemetry=false -master.volumeSizeLimitMB=16"
         with (folder / "log").open("a") as log:
-            self.process = subprocess.Popen(["weed", "server", *options.split()], stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                ["nice", "weed", "server", *options.split()], stdout=log, stderr=log
+            )
         wait_for("the S3 server", self._answers)
 
     def _answers(self):
@@ -81,7 +83,7 @@ def submit(head, log, *words):
 
 
 def passed(what):
-    print(f"PASSED: {what}", flush=True)
+    print(f"{time.strftime('%X')} PASSED: {what}", flush=True)
 
 
 def sweep(head, store):
@@ -167,13 +169,14 @@ def main():
     set_variables()
     shutil.copytree(FILE.parent, PROJECT)
     (store := Store()).start()
+    fs.FileSystem.from_uri(f"s3://runs{QUERY}&allow_bucket_creation=true")[0].create_dir("runs")
     head, *others = map(Host, (1, 2, 3))
     start_ray(head, 0, "--head", f"--dashboard-host={head.address}")
     for host in others:
         start_ray(host, 2, f"--address={head.address}:6379")
     try:
-        sweep(head, store)
         run_with_faults(head, *others, store)
+        sweep(head, store)
     finally:
         for log in SHARED.glob("*.log"):
             print(f"--- {log.name}\n{log.read_text()[-8000:]}")

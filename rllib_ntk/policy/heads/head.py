@@ -91,6 +91,9 @@ class Head(nn.Module, ABC):
     def set_deviation(self, deviation: float) -> None:
         """For an agent that sets its own exploration."""
 
+    def scale_deviation(self, factors: np.ndarray) -> None:
+        """By one factor for each ordered part."""
+
     def keep_in_range(self) -> None:
         """Called after each gradient step, for a head with weights of its own."""
 

@@ -19,7 +19,7 @@ from rllib_ntk.spaces.actions import ActionLayout
 from rllib_ntk.transfers import beside, download, upload
 
 INITIAL_STD = 0.6  # in half-widths of the action space
-MIN_STD = 1e-3
+MIN_STD = 1e-5
 LEAST_WHOLE_STD = 0.3  # in steps of a whole number, where an agent sets the deviation
 REACH, OVERREACH_WEIGHT = 1.5, 0.05  # a mean further than REACH half-widths from the centre is pulled back
 _FAR = 1e6  # stands for an infinite interval end, whose gradient would be NaN
@@ -114,6 +114,10 @@ class Product(Head):
     def set_deviation(self, deviation: float) -> None:
         least = LEAST_WHOLE_STD * self.actions.whole[self.actions.is_ordered] / self.half_width
         self.log_std.data.copy_(upload(np.log(np.maximum(deviation, least)), self.log_std.device))
+        self.keep_in_range()
+
+    def scale_deviation(self, factors: np.ndarray) -> None:
+        self.log_std.data += upload(np.log(factors), self.log_std.device)
         self.keep_in_range()
 
     def regulariser(self, outputs: Tensor) -> Tensor:
