@@ -12,6 +12,7 @@ from timeit import repeat
 import numpy as np
 
 from benchmarks.harness import ROOT, main, publish, spread
+from rllib_ntk.experiment.loading import load_experiment, read_yaml
 
 REPEATS = 3
 COMMAND = ["-m", "rllib_ntk"]
@@ -92,41 +93,54 @@ algorithm.stop()
 """
 
 
-def _timings(large: bool, folder: Path) -> dict[str, float]:
+def _stored(file: Path, steps: int, **algorithm: str) -> dict:
+    keys = read_yaml(file)
+    return keys | {
+        "env": f"{file.parent / keys['env']}",
+        "stop": {"env_steps": steps},
+        "algorithm": algorithm,
+    }
+
+
+def _timings(keys: dict, episodes: int, folder: Path) -> dict[str, float]:
     from rllib_ntk import load_policy
 
     file, sweep, run = folder / "experiment.json", folder / "sweep.yaml", folder / "run"
-    file.write_text(json.dumps(_experiment(large)))
+    file.write_text(json.dumps(keys))
     sweep.write_text(json.dumps({"experiment": file.name, "seeds": [0]}))
     times = {
-        "`init`": seconds(*COMMAND, "init", "Acrobot-v1", "--out", folder / "new.yaml"),
+        "`init`": seconds(*COMMAND, "init", keys["env"], "--out", folder / "new.yaml"),
         "`check`": seconds(*COMMAND, "check", file),
         "`train`": seconds(*COMMAND, "train", file, "--out", run),
         "the same from Python": seconds("-c", _PYTHON, file, folder / "python"),
         "the same as a `tune` trial, Ray's start included": seconds(
             *COMMAND, "tune", sweep, "--out", folder / "sweep"
         ),
-        "`evaluate`": seconds(*COMMAND, "evaluate", run, "--episodes", 1000 if large else 100),
+        "`evaluate`": seconds(*COMMAND, "evaluate", run, "--episodes", episodes),
         "`verify`": seconds(*COMMAND, "verify", run),
         "`report`": seconds(*COMMAND, "report", run),
-        "`export`": seconds(*COMMAND, "export", run, "--out", folder / "policy.onnx"),
+        "`export`": seconds(*COMMAND, "export", run, "--out", folder / "policy.onnx", "--force"),
     }
-    policy, guarded = load_policy(run), np.array([1, 0, 1, 0, 0, 6], np.float32)
-    return times | {
-        "1,000 calls of `act`, rules firing": min(repeat(lambda: policy.act(guarded), number=1000, repeat=3))
-    }
+    episode, (state, _) = load_policy(run).episode(), load_experiment(file).make_env().reset(seed=0)
+    if keys["env"] == "Acrobot-v1":
+        state[5] = 6  # the rules fire there
+    return times | {"1,000 calls of `act`": min(repeat(lambda: episode.act(state), number=1000, repeat=3))}
 
 
 def interfaces() -> None:
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        times = _timings(False, Path(small)), _timings(True, Path(large))
-    publish(
-        "interfaces",
-        [
-            {"Seconds": name, "Small": f"{times[0][name]:.2f}", "Large": f"{times[1][name]:.2f}"}
-            for name in times[0]
-        ],
-    )
+    cases = {
+        "Small": (_experiment(False), 100),
+        "Large": (_experiment(True), 1000),
+        "Battery": (_stored(ROOT / "examples" / "battery.yaml", 10_000), 100),
+        "Inventory": (_stored(ROOT / "examples" / "inventory.yaml", 2000, loss="off_policy"), 100),
+        "Pixels": (_stored(ROOT / "benchmarks" / "tasks" / "lava-gap.yaml", 2000), 20),
+    }
+    times = {}
+    for name, case in cases.items():
+        with tempfile.TemporaryDirectory() as folder:
+            times[name] = _timings(*case, Path(folder))
+    rows = [{"Seconds": row} | {name: f"{times[name][row]:.2f}" for name in cases} for row in times["Small"]]
+    publish("interfaces", rows)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from benchmarks.harness import OUT, SEEDS, cached, each, main, publish, read, spread, trained
+from benchmarks.harness import IMAGES, OUT, SEEDS, cached, each, main, publish, read, spread, trained
 from benchmarks.peers.zoo import SETTINGS, scheduled
 from rllib_ntk import load_policy
 from rllib_ntk.constraints.sampling import states_in
@@ -180,5 +182,32 @@ def correcting() -> None:
     publish("correcting", rows)
 
 
+def picture() -> None:
+    """The README's: the peer's CartPole policy before and after, on a plane through the first one's counterexample."""
+    env, seed = "CartPole-v1", SEEDS[0]
+    found, after = corrected(env, seed), load_policy(OUT / "runs" / f"corrected-{env}-{seed}")
+    before = load_origin(str(peers_model(env, seed)), after.problem)
+    worst, box = verify(before, 20)[0]["counterexample"], REGIONS[env]["within"]
+    angle, speed = np.meshgrid(np.linspace(-0.2, 0.3, 161), np.linspace(-2.5, 2.5, 161))
+    states = np.tile(worst, (angle.size, 1))
+    states[:, 1], states[:, 2] = speed.ravel(), angle.ravel()
+    figure = Figure(figsize=(9, 3.3), layout="constrained")
+    panels = {"original": ("Trained by Stable-Baselines3", before), "corrected": ("Corrected", after)}
+    for axes, (name, (title, policy)) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+        right = policy.probs(states, guard=False)[:, 1].reshape(angle.shape)
+        shading = axes.contourf(angle, speed, right, np.linspace(0, 1, 21), cmap="RdBu")
+        axes.contour(angle, speed, right, [0.95], colors="w", linestyles="--")
+        (left, far), (low, high) = box["angle"], box["x_dot"]
+        axes.add_patch(Rectangle((left, low), far - left, high - low, fill=False, color="gold", linewidth=2))
+        axes.set(
+            title=f"{title}\nregion {found[name]['network']}, return {found[name]['return']:.0f}",
+            xlabel="the pole's angle",
+        )
+    figure.axes[0].set(ylabel="the cart's speed")
+    figure.axes[0].plot(worst[2], worst[1], "kX", markersize=9)
+    figure.colorbar(shading, label="P(right), network alone")
+    figure.savefig(IMAGES / "corrected.png", dpi=90)
+
+
 if __name__ == "__main__":
-    main(__doc__, acting, correcting)
+    main(__doc__, acting, correcting, picture)

@@ -55,13 +55,16 @@ class Agent(ABC):
     def remember(self, rollout: Rollout) -> None:  # noqa: B027
         """For an agent that `replays`: keep it. This comes before `update`, and again after `load_state`."""
 
-    def descend(self, loss: Tensor, rows: Tensor, count: int, pace: float = 1.0) -> None:
-        """One step of the policy, on a loss summed over `count` states. `rows` of the rollout go to the enforcer."""
+    def descend(self, gradient: Tensor, rows: Tensor, count: int, pace: float = 1.0) -> None:
+        """One step of the policy, by this learner's `gradient` of a loss that is summed over `count` states.
+
+        `rows` of the rollout go to the enforcer.
+        """
         if warm_up := self.settings.warm_up_steps:
             if self.lagrangian.env_steps <= warm_up:
                 return
             pace *= min(1, (self.lagrangian.env_steps / warm_up - 1) / RAMP)
-        gradient = self.group.sum(self.optimiser.gradient(loss))
+        gradient = self.group.sum(gradient)
         if self.settings.optimizer != "sgd":
             gradient /= count
         self.enforcer.adjust(gradient, rows, self.rng)

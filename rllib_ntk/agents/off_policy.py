@@ -26,7 +26,10 @@ FIRST_BATCH, BATCHES, GROWTH = 256, (64, 256), 1 / 100  # steps; the last is a s
 MOST_REUSE, LEAST_REUSE = 2.0, 0.5  # gradient steps for each step
 REUSE_STEPS = 5000  # after which they begin to fall
 FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
-FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.01, 4000  # in deviations of the advantage
+FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.02, 8000  # in deviations of the advantage
+KEPT = (
+    0.9  # of the present logits in their target, so that they average the critics' noise and not its winners
+)
 LOOKAHEAD, ACTOR_EVERY = 3, 2
 PESSIMISM = 1.0
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
@@ -145,7 +148,9 @@ class OffPolicy(Agent):
                 loss = self._actor_loss(
                     inputs, outputs, noise[turn], allowed[turn], weights, temperature, values
                 )
-                self.descend(loss + self.enforcer.penalty(rows[mine]), rows, self.size)
+                self.descend(
+                    self.optimiser.gradient(loss + self.enforcer.penalty(rows[mine])), rows, self.size
+                )
         losses = self.group.sum(torch.stack([critic_loss.detach(), loss.detach().float() / self.size]))
         return losses, torch.stack([predicted[0, :, 0], targets[:, 0]])
 
@@ -226,7 +231,10 @@ class OffPolicy(Agent):
                 self.actions.counts[~self.actions.is_ordered].tolist(),
             )
             for own, target in zip(logits.split(sizes, 1), wanted.split(sizes, 1), strict=True):
-                loss = loss - (target.softmax(1) * own.log_softmax(1)).sum()
+                loss = (
+                    loss
+                    - (target.to(own.dtype).lerp(own.detach(), KEPT).softmax(1) * own.log_softmax(1)).sum()
+                )
         return loss
 
     def first_layers(self) -> list[Layer]:

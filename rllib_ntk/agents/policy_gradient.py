@@ -1,6 +1,7 @@
 """What the on-policy agents share: passes over one rollout, up the gradient of an advantage-weighted objective."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +21,13 @@ from rllib_ntk.policy.encoder import Layer
 
 SLOWEST, POWER, FULL_FROM = 0.1, 0.75, 0.5  # of the learning-rate schedule
 MOST_FRAMES = 256  # in a minibatch, by default
+PIECE_NUMBERS = 1_000_000
 METRICS = "policy_loss", "entropy", "kl", "clip_fraction"
+
+
+def piece_rows(hidden: Sequence[int]) -> int:
+    """A wide network takes a minibatch in pieces, whose activations stay in the processor's cache."""
+    return max(64, PIECE_NUMBERS // max(hidden, default=1))
 
 
 class PolicyGradient(Agent):
@@ -95,6 +102,8 @@ class PolicyGradient(Agent):
         active = policy.guard.at(rollout.observations, rollout.fired, rollout.masks, policy.guarded)
         # With no advantage to weigh it against, Adam would make full steps of the bonus, and undo what points taught.
         bonus = value_at(self.settings.entropy, self.lagrangian.env_steps) * bool(advantages.any())
+        pace = self.pace * min(1, self.narrowed / SLOWS_FROM)
+        piece = piece_rows(policy.architecture.hidden) if inputs.is_cpu else count
         for passes_left in reversed(range(self.settings.epochs or 1)):
             order = self.rng.permutation(count) if self.bootstraps and size < count else np.arange(count)
             rows, totals = tensor(order), old_logp.new_zeros(len(METRICS))
@@ -102,21 +111,23 @@ class PolicyGradient(Agent):
             for start in range(0, count, size):
                 end = min(start + size, count)
                 shard = self.group.shard(end - start)
-                mine = slice(start + shard.start, start + shard.stop)
-                inputs, actions, cells, old_logp, weights = (each[mine] for each in shuffled)
-                outputs = policy.network.mlp(encode(inputs))
-                logp, entropy = policy.head.evaluate(
-                    outputs, actions, cells, active and active.rows(order[mine])
-                )
-                surrogate = self.surrogate(logp, old_logp, weights).sum()
-                loss = surrogate.sub(entropy, alpha=bonus)
-                for term in policy.head.regulariser(outputs), self.enforcer.penalty(rows[mine]):
-                    loss = loss + term if torch.is_tensor(term) else loss
-                self.descend(
-                    loss, rows[start:end], end - start, self.pace * min(1, self.narrowed / SLOWS_FROM)
-                )
-                if not passes_left:
-                    totals += self._measured(surrogate, entropy, logp, old_logp)
+                first, last = start + shard.start, start + shard.stop
+                gradient: Any = 0
+                for at in range(first, last, piece) or [first]:  # an empty shard has a gradient too
+                    mine = slice(at, min(at + piece, last))
+                    inputs, actions, cells, old_logp, weights = (each[mine] for each in shuffled)
+                    outputs = policy.network.mlp(encode(inputs))
+                    logp, entropy = policy.head.evaluate(
+                        outputs, actions, cells, active and active.rows(order[mine])
+                    )
+                    surrogate = self.surrogate(logp, old_logp, weights).sum()
+                    loss = surrogate.sub(entropy, alpha=bonus)
+                    for term in policy.head.regulariser(outputs), self.enforcer.penalty(rows[mine]):
+                        loss = loss + term if torch.is_tensor(term) else loss
+                    gradient = self.optimiser.gradient(loss).add_(gradient)
+                    if not passes_left:
+                        totals += self._measured(surrogate, entropy, logp, old_logp)
+                self.descend(gradient, rows[start:end], end - start, pace)
         return dict(zip(METRICS, (self.group.sum(totals) / count).tolist(), strict=True))
 
     @torch.no_grad()

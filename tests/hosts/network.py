@@ -81,9 +81,6 @@ class Host:
         found, own = [], os.readlink(f"/proc/{self.pid}/ns/net")
         for process in psutil.process_iter(["cmdline"]):
             title = " ".join(process.info["cmdline"] or [])
-            if (
-                re.match(TITLES[kind], title)
-                and os.readlink(f"/proc/{process.pid}/ns/net") == own
-            ):
+            if re.match(TITLES[kind], title) and os.readlink(f"/proc/{process.pid}/ns/net") == own:
                 found.append(process)
         return found

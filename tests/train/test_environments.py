@@ -5,6 +5,8 @@ import pytest
 from gymnasium import spaces
 
 from rllib_ntk import Point, Rule
+from rllib_ntk.collect.collector import Request
+from rllib_ntk.storage.progress import Progress
 from tests.short_training import Training
 from tests.tiny_envs import SQUARE, Cue, Plane
 
@@ -105,3 +107,41 @@ def test_actions_that_start_at_minus_one_mean_what_they_say():
     assert {action for env in training.envs for action in env.received} == {-1, 0, 1}
     assert not training.batch.rewards.any()
     assert training.policy.probs([[0, -1]])[0, 0] >= 0.9 and training.policy.act([1, 1]) == -1
+
+
+def test_bounds_that_are_far_too_wide_are_narrowed_and_learned(monkeypatch):
+    monkeypatch.setattr("rllib_ntk.agents.policy_gradient.CORRELATED_STEPS", 0)
+    wide = spaces.Box(-1000, 1000, (1,))
+    training = Training(
+        lambda: Plane(lambda state, action: -(float(action[0] - 2 * state[0]) ** 2), wide),
+        adaptive_pace=True,
+        lr=1e-3,
+        gamma=0.5,
+    ).run(60, steps=256)
+    mean, std = training.policy.mean_and_std(np.float32([[-0.8, 0], [0.8, 0]]))
+    assert std < 1
+    np.testing.assert_allclose(mean[:, 0], [-1.6, 1.6], atol=0.8)
+
+
+def test_wide_bounds_that_the_task_needs_are_left_alone(monkeypatch):
+    monkeypatch.setattr("rllib_ntk.agents.policy_gradient.CORRELATED_STEPS", 0)
+    wide = spaces.Box(-1000, 1000, (1,))
+    training = Training(lambda: Plane(lambda state, action: action[0] * state[0], wide), adaptive_pace=True)
+    assert training.run(5, steps=256).trainer.agent.narrowed == 1
+
+
+@pytest.mark.parametrize(
+    ("pay", "barren"),
+    [
+        (lambda state, action: -1.0, True),
+        (lambda state, action: 3 - 0.1 * float(action @ action), True),
+        (lambda state, action: 100.0 * (state[0] > 0.95) - float(action @ action), False),
+        (lambda state, action: state[0] - 0.1 * float(action @ action), False),
+    ],
+    ids=["constant", "effort", "a goal was found", "dense"],
+)
+def test_rewards_are_barren_while_they_tell_of_nothing_but_effort(pay, barren):
+    training, progress = Training(lambda: Plane(pay, spaces.Box(-2, 2, (2,)))), Progress()
+    rollout = training.collector.sample(Request(256))
+    progress.add(training.problem, rollout, {"conflicts": 0, "step_kept": 1}, 0)
+    assert progress.barren == barren

@@ -239,3 +239,14 @@ def test_a_users_own_network_learns_and_keeps_its_points(name):
 def test_a_users_network_of_the_wrong_shape_is_refused():
     with pytest.raises(InputError, match=r"must map \[n, 2\] to \[n, 3\]"):
         Training(Plane, network="tests.networks:wrong_width")
+
+
+def test_a_minibatch_in_pieces_gives_the_same_step(monkeypatch):
+    def trained():
+        rule = Rule(when="x > 0", action=1, at_least=0.7)
+        return Training(Plane, [rule], precision="float64", penalty=0.1).run(1, steps=200).policy.weights()
+
+    whole = trained()
+    monkeypatch.setattr("rllib_ntk.agents.policy_gradient.PIECE_NUMBERS", 1)
+    for name, weights in trained().items():
+        np.testing.assert_allclose(weights, whole[name], atol=1e-6)
