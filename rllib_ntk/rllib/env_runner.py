@@ -3,8 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from copy import deepcopy
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -87,11 +86,10 @@ class ConstrainedEnvRunner(EnvRunner):
                 Request(num_timesteps, num_episodes or (None if num_timesteps else 1), correlation, seconds)
             )
 
-    def play(
-        self, weights: dict[str, np.ndarray], deterministic: bool, keeps: bool, **how: Any
-    ) -> tuple[Played, list[Rollout]]:
+    def play(self, policy: Policy | Deterministic, keeps: bool, **how: Any) -> tuple[Played, list[Rollout]]:
         """Fresh episodes, as `Player.play` takes them; with their rollouts, if it `keeps` those.
 
+        The whole policy is sent, since a stored one has a guard of its own, whatever the experiment now says.
         Only an evaluation runner calls back for them. Any other plays on copies that training does not use, unless
         it may have just one. Training's episode is then played again later, as far as it had come.
         """
@@ -104,19 +102,10 @@ class ConstrainedEnvRunner(EnvRunner):
             self._player.envs = self.envs if own else Copies(partial(self._make_env, is_watched=False))
         if self._player.envs is self.envs and not self._interrupted:
             self._interrupted = self.get_state()
-        policy, rollouts = self._playing_policy, list[Rollout]()
-        policy.load_weights(weights)
-        with self._calling_back() if self.config.in_evaluation else nullcontext(), threads_for(policy):
-            played = self._player.play(
-                Deterministic(policy) if deterministic else policy,
-                watch=rollouts.append if keeps else None,
-                **how,
-            )
+        rollouts, network = list[Rollout](), policy.policy if isinstance(policy, Deterministic) else policy
+        with self._calling_back() if self.config.in_evaluation else nullcontext(), threads_for(network):
+            played = self._player.play(policy, watch=rollouts.append if keeps else None, **how)
         return played, rollouts
-
-    @cached_property
-    def _playing_policy(self) -> Policy:
-        return deepcopy(self.module.policy)
 
     def _announce(self, copies: int) -> None:
         self.envs[0 if is_vector(self.env) else copies - 1]

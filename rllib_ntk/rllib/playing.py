@@ -34,15 +34,9 @@ class PooledPlayer:
         longest: int = LONGEST,
         watch: Callable[[Rollout], Any] | None = None,
     ) -> Played:
-        deterministic, indices = isinstance(policy, Deterministic), self.runners.indices
-        policy, played, share = policy.policy if deterministic else policy, Played(), FIRST_SHARE
-        shared = {
-            "weights": policy.weights(),
-            "deterministic": deterministic,
-            "keeps": bool(watch),
-            "longest": longest,
-        }
-        shared["guard"] = policy.guarded if guard is None else guard
+        indices, played, share = self.runners.indices, Played(), FIRST_SHARE
+        size = (policy.policy if isinstance(policy, Deterministic) else policy).problem.observations.size
+        shared = {"policy": policy, "guard": guard, "keeps": bool(watch), "longest": longest}
         while (left := episodes - len(played.episodes)) > 0 and played.steps < steps and not played.cut:
             dealt, done = min(left, share * len(indices)), len(played.episodes)
             own = {
@@ -57,7 +51,7 @@ class PooledPlayer:
                 played += found
                 for rollout in rollouts if watch else ():
                     watch(rollout)  # type: ignore[misc]
-            numbers = played.steps / len(played.episodes) * policy.problem.observations.size
+            numbers = played.steps / len(played.episodes) * size
             share = max(FIRST_SHARE, min(GROWTH * share, int(ROUND_NUMBERS / numbers)))
         return played
 

@@ -203,12 +203,17 @@ class TestAnOffPolicyLearnerBesideItsRunner:
 
 def test_evaluate_plays_on_runners(ray_session, tmp_path):
     train(experiment({"env_config.notes": str(tmp_path)}), tmp_path / "run")
+    file = tmp_path / "run" / "experiment.yaml"  # the saved policy's rule must be played, and not this one
+    assert file.read_text().count("x < -0.5") == 1
+    file.write_text(file.read_text().replace("x < -0.5", "x < 1"))
     with remote_player(tmp_path / "run", 2, None) as player:
         found = evaluate_run(tmp_path / "run", 400, player=player)
     played = resets(tmp_path)[-400:]
     assert len({reset["pid"] for reset in played} - {os.getpid()}) == 2
     assert len({reset["seed"] for reset in played}) == found["episodes"] == 400
-    assert found["mean_return"] == pytest.approx(evaluate_run(tmp_path / "run", 400)["mean_return"], abs=1.5)
+    here = evaluate_run(tmp_path / "run", 400)
+    assert found["mean_return"] == pytest.approx(here["mean_return"], abs=1.5)
+    assert found["guard_rate"] == pytest.approx(here["guard_rate"], abs=0.1)
 
 
 def test_a_runner_that_cannot_make_its_environment_says_why(ray_session, tmp_path):

@@ -152,6 +152,7 @@ class Product(Head):
 
     def _terms(self, outputs: Any, of_interval: Callable[..., Any], xp: Any) -> Any:
         """[n, cells, parts of a factor]. `of_interval` scores a Gaussian's piece from its standardised ends."""
+        std: Any
         if xp is torch:
             outputs, std = outputs.double(), self.log_std.double().exp()
             ends = upload(self._ends, outputs.device)
