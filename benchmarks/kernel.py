@@ -18,9 +18,9 @@ from torch import Tensor, nn
 
 from benchmarks.harness import Row, publish, table
 from benchmarks.machine import hardware
-from rllib_ntk.agents.policy_gradient import piece_rows
 from rllib_ntk.core.fictitious_returns import augment
 from rllib_ntk.core.kernel import linearise
+from rllib_ntk.core.optimiser import piece_rows
 from rllib_ntk.core.rows import Rows
 from rllib_ntk.policy.convolutions import convolutions
 from rllib_ntk.spaces.observations import Image
@@ -116,9 +116,7 @@ def update_contenders(steps: int, constraints: int, device: str) -> Contenders:
 
     def ours() -> Tensor:
         """As `Trainer` does it."""
-        pieces = (
-            each.split(piece_rows(WIDE[1:-1]) if device == "cpu" else steps) for each in (*batch, returns)
-        )
+        pieces = (each.split(piece_rows(WIDE, states.device)) for each in (*batch, returns))
         plain = sum(map(gradient, *pieces))
         rows = Rows(constrained[0], cells, bounds.logit(), equal, ~equal)
         return LR * (plain + augment(network, nn.Identity(), rows, plain, LR).gradient)

@@ -1,7 +1,6 @@
 """What the on-policy agents share: passes over one rollout, up the gradient of an advantage-weighted objective."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,19 +14,14 @@ from rllib_ntk.agents.narrowing import FACTOR, SLOWS_FROM, too_wide
 from rllib_ntk.agents.value_function import ValueFunction
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.core.losses import approximate_kl
+from rllib_ntk.core.optimiser import piece_rows
 from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.experiment.settings import value_at
 from rllib_ntk.policy.encoder import Layer
 
 SLOWEST, POWER, FULL_FROM = 0.1, 0.75, 0.5  # of the learning-rate schedule
 MOST_FRAMES = 256  # in a minibatch, by default
-PIECE_NUMBERS = 1_000_000
 METRICS = "policy_loss", "entropy", "kl", "clip_fraction"
-
-
-def piece_rows(hidden: Sequence[int]) -> int:
-    """A wide network takes a minibatch in pieces, whose activations stay in the processor's cache."""
-    return max(64, PIECE_NUMBERS // max(hidden, default=1))
 
 
 class PolicyGradient(Agent):
@@ -103,11 +97,11 @@ class PolicyGradient(Agent):
         # With no advantage to weigh it against, Adam would make full steps of the bonus, and undo what points taught.
         bonus = value_at(self.settings.entropy, self.lagrangian.env_steps) * bool(advantages.any())
         pace = self.pace * min(1, self.narrowed / SLOWS_FROM)
-        piece = piece_rows(policy.architecture.hidden) if inputs.is_cpu else count
+        piece = piece_rows([policy.network.encoder.size, *policy.architecture.hidden], policy.device)
         for passes_left in reversed(range(self.settings.epochs or 1)):
             order = self.rng.permutation(count) if self.bootstraps and size < count else np.arange(count)
             rows, totals = tensor(order), old_logp.new_zeros(len(METRICS))
-            shuffled = [each[rows] for each in steps]
+            shuffled = [each.index_select(0, rows) for each in steps]
             for start in range(0, count, size):
                 end = min(start + size, count)
                 shard = self.group.shard(end - start)

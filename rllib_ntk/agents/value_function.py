@@ -12,7 +12,7 @@ from rllib_ntk.agents.advantages import advantages_and_targets
 from rllib_ntk.agents.centring import Centring
 from rllib_ntk.agents.critics import Critics
 from rllib_ntk.collect.rollout import Rollout
-from rllib_ntk.core.optimiser import Optimiser
+from rllib_ntk.core.optimiser import Optimiser, piece_rows
 from rllib_ntk.core.process_group import ProcessGroup
 from rllib_ntk.core.returns import explained_variance
 from rllib_ntk.core.weights import arrays_of, load_arrays, trainable
@@ -56,7 +56,10 @@ class ValueFunction:
         steps, count, size = Rollout.join(self.recent), len(rollout), min(size, len(rollout))
         inputs, total = self._inputs(steps), len(steps) + len(steps.reached)
         own = torch.arange(total, device=self.critics.mean.device)[self.group.shard(total)]
-        mine = torch.cat([self.critics.values(inputs(rows)) for rows in own.split(max(size, room))])
+        piece = piece_rows([self.policy.network.encoder.size], self.policy.device)
+        mine = torch.cat(
+            [self.critics.values(inputs(rows)) for rows in own.split(min(piece, max(size, room)))]
+        )
         values, reached = np.split(self.group.gather(mine, total).cpu().numpy(), [len(steps)])
         after, trace = (reached, self.settings.gae_lambda) if self.bootstraps else (0.0, 1.0)
         advantages, returns = advantages_and_targets(
@@ -74,12 +77,19 @@ class ValueFunction:
         draws = rng.integers(len(steps), size=((self.settings.epochs or 1) * -(-count // size), size))
         rows = self.policy.tensor(draws[:, self.group.shard(size)])
         for chosen, wanted, counted in zip(rows, targets[rows].mT, at_stake[rows].mT / size, strict=True):
-            loss = (counted * mse_loss(self.critics.forward(inputs(chosen)), wanted, reduction="none")).sum()
-            self.optimiser.step(self.group.sum(self.optimiser.gradient(loss)))
+            gradient: Any = 0
+            loss = wanted.new_zeros(())
+            for some in (slice(at, at + piece) for at in range(0, len(chosen) or 1, piece)):
+                errors = mse_loss(
+                    self.critics.forward(inputs(chosen[some])), wanted[:, some], reduction="none"
+                )
+                part = (counted[:, some] * errors).sum()
+                gradient, loss = self.optimiser.gradient(part).add_(gradient), loss + part.detach()
+            self.optimiser.step(self.group.sum(gradient))
         if count > room / 2:
             self.recent.clear()  # the next rollout would push it out, so it need not be checkpointed
         return advantages[-count:], {
-            "critic_loss": self.group.sum(loss.detach()).item(),
+            "critic_loss": self.group.sum(loss).item(),
             "explained_variance": explained_variance(values[-count:, 0], returns[-count:, 0]),
         }
 

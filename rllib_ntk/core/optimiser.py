@@ -14,8 +14,14 @@ from torch.optim.rmsprop import rmsprop
 from rllib_ntk.core.weights import flat_zeros, on_host
 
 MAX_GRADIENT_NORM, EPSILON = 0.5, 1e-6
+PIECE_NUMBERS = 1_000_000
 _ADAMS = ("exp_avg", "exp_avg_sq")
 _MOMENTS = {"adam": _ADAMS, "adamw": _ADAMS, "rmsprop": ("square_avg",), "sgd": ()}
+
+
+def piece_rows(widths: Sequence[int], device: torch.device) -> int:
+    """On a CPU a network with wide layers takes a minibatch in pieces, whose activations stay in the cache."""
+    return max(32, PIECE_NUMBERS // max(widths)) if device.type == "cpu" else 2**31
 
 
 class Optimiser:

@@ -59,17 +59,21 @@ def vocabulary(env: gymnasium.Env) -> Vocabulary:
     mapping from name to actions) and `derived_features`. Names are dropped where a wrapper has changed
     the space they describe.
     """
-    inner, built_in = getattr(env, "unwrapped", env), _built_in(env)
-    features = getattr(inner, "feature_names", built_in.features)
-    actions = getattr(inner, "action_names", built_in.actions) or {}
-    define = getattr(inner, "derived_features", built_in.define) or {}
+    built_in = _built_in(env)
+    features = _given(env, "feature_names", built_in.features, 0)
+    actions = _given(env, "action_names", built_in.actions, 1) or {}
+    define = _given(env, "derived_features", built_in.define, 0) or {}
     if not isinstance(actions, dict):
-        actions = dict(zip(actions, _action_values(inner), strict=False))
-    if spaces_of(env)[0] != spaces_of(inner)[0]:
-        features, define = None, {}
-    if spaces_of(env)[1] != spaces_of(inner)[1]:
-        actions = {}
+        actions = dict(zip(actions, _action_values(env), strict=False))
     return Vocabulary(None if features is None else list(features), dict(actions), dict(define))
+
+
+def _given(env: Any, name: str, built_in: Any, space: int) -> Any:
+    """By the outermost layer that has such an attribute, unless the wrappers around that one change its `space`."""
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) and not hasattr(layer, name):
+        layer = layer.env
+    return getattr(layer, name, built_in) if spaces_of(layer)[space] == spaces_of(env)[space] else None
 
 
 def _built_in(env: gymnasium.Env) -> Vocabulary:

@@ -59,6 +59,7 @@ class Encoder(nn.Module):
             _grid(layout, continuous, rbf) if rbf else (np.zeros(len(continuous)), np.ones(len(continuous)))
         )
         self.is_pixel = np.isin(continuous, np.r_[(slice(0), *(image.span for image in images))])
+        self._shifts = not self.is_pixel.all()  # pixels keep a mean of 0
         self.images = [image._replace(start=int(continuous.searchsorted(image.start))) for image in images]
         scale[self.is_pixel] = layout.high[continuous][self.is_pixel].clip(min=1)
         self.register_buffer("mean", torch.from_numpy(mean))
@@ -66,12 +67,11 @@ class Encoder(nn.Module):
 
     def forward(self, flat: Tensor) -> Tensor:
         raw = flat[:, self.continuous] if self.codes else flat
-        if self.images:  # one pass, and no float64 copy
-            inputs = torch.addcmul(
-                (-self.mean / self.scale).to(self.dtype),
-                raw.to(self.dtype),
-                self.scale.reciprocal().to(self.dtype),
-            )
+        if self.images:  # in place, on one copy
+            inputs = raw.to(self.dtype, copy=True)
+            if self._shifts:
+                inputs -= self.mean.to(self.dtype)
+            inputs *= self.scale.reciprocal().to(self.dtype)
         else:
             inputs = (raw - self.mean) / self.scale
         if self.open_ended:

@@ -128,3 +128,11 @@ def test_built_in_definitions_go_with_the_names_they_rest_on(features, define, k
 
 def test_own_action_names_win():
     assert merged(BUILT_IN, None, {"halt": [0, 1]}, {}).actions == {"halt": [0, 1], "go": 0}
+
+
+def test_a_wrapper_may_name_what_it_wraps():
+    class Named(gymnasium.Wrapper):
+        action_names = ("port", "starboard")
+
+    found = vocabulary(gymnasium.wrappers.TimeLimit(Named(gymnasium.make("CartPole-v1")), 9))
+    assert found.actions == {"port": 0, "starboard": 1} and found.features[0] == "x"

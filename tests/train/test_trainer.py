@@ -244,9 +244,9 @@ def test_a_users_network_of_the_wrong_shape_is_refused():
 def test_a_minibatch_in_pieces_gives_the_same_step(monkeypatch):
     def trained():
         rule = Rule(when="x > 0", action=1, at_least=0.7)
-        return Training(Plane, [rule], precision="float64", penalty=0.1).run(1, steps=200).policy.weights()
+        return Training(Plane, [rule], precision="float64", penalty=0.1).run(2, steps=200).policy.weights()
 
     whole = trained()
-    monkeypatch.setattr("rllib_ntk.agents.policy_gradient.PIECE_NUMBERS", 1)
+    monkeypatch.setattr("rllib_ntk.core.optimiser.PIECE_NUMBERS", 1)
     for name, weights in trained().items():
         np.testing.assert_allclose(weights, whole[name], atol=1e-6)
