@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from torch import nn
 
-from benchmarks.harness import SEEDS, column, each, evaluated, in_turns, main, publish, read, spread, trained
+from benchmarks.harness import SEEDS, column, each, evaluated, in_turns, main, publish, spread, trained
 from benchmarks.suite import FILES
 from benchmarks.tasks.lava_gap import pixels
 from rllib_ntk import ConstrainedPGConfig
@@ -62,16 +62,16 @@ def memory() -> None:
     )
 
 
-def lava_run(seed: int) -> tuple[float, int, float]:
+def lava_run(seed: int) -> tuple[float, int]:
     folder = trained("lava-gap", str(FILES / "lava-gap.yaml"), seed)
     deaths = (column(folder / "episodes.csv", "outcome", str) == "died").sum()
-    return evaluated(folder, 100)["mean_return"], int(deaths), read(folder / "cpu.json")["total"]
+    return evaluated(folder, 100)["mean_return"], int(deaths)
 
 
 def lava_gap() -> None:
-    returns, deaths, seconds = zip(*each(lava_run, SEEDS[:3]), strict=True)
-    row = {"Return": spread(returns, 2), "Deaths in training": sum(deaths), "CPU seconds": spread(seconds)}
-    publish("lava-gap", [{"": "LavaGapS7, 50,000 steps"} | row])
+    returns, deaths = zip(*each(lava_run, SEEDS[:3]), strict=True)
+    row = {"Return": spread(returns, 2), "Deaths in training": sum(deaths)}
+    publish("lava-gap", [{"": "LavaGapS7, 80,000 steps"} | row])
 
 
 def _beside_the_peer(make_env: Any, folder: str) -> dict[str, np.ndarray]:

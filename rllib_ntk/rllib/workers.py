@@ -102,8 +102,7 @@ class Workers:
             meanwhile,
             weights=self.policy.weights() if self.runners.actors else None,
             num_episodes=episodes,
-            # It biases an on-policy gradient, so there it is kept for when nothing else has been found.
-            correlation=correlation * (settings.agent.replays or progress.barren),
+            correlation=correlation * progress.barren,  # elsewhere it leads to poor local optima
             seconds=(self.experiment.stop.seconds or inf) - progress.seconds,
             update=progress.updates,
             episodes_so_far=progress.episodes,
