@@ -121,7 +121,9 @@ def vector() -> None:
         rllib = (
             PPOConfig()
             .environment("CartPole-v1")
-            .env_runners(num_env_runners=0, num_envs_per_env_runner=COPIES, gym_env_vectorize_mode="SYNC")
+            .env_runners(
+                num_env_runners=0, num_envs_per_env_runner=COPIES, gym_env_vectorize_mode="vector_entry_point"
+            )
             .training(train_batch_size_per_learner=steps, minibatch_size=8192, num_epochs=4)
             .rl_module(
                 model_config={"fcnet_hiddens": [64, 64], "fcnet_activation": "relu", "vf_share_layers": False}

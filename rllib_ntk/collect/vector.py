@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rllib_ntk.collect.collector import Actor, Collector, Copies, Request, Trace
+from rllib_ntk.collect.envpool import is_pool, reseeded
 from rllib_ntk.collect.rollout import Rollout
 from rllib_ntk.collect.single import MAX_WAIT
 from rllib_ntk.constraints.costs import Steps
@@ -29,7 +30,9 @@ class VectorCollector(Collector):
         self, envs: Copies, count: int, problem: Problem, policy: Actor, seed: np.random.SeedSequence
     ) -> None:
         self.env, self.layout = envs[0], problem.observations.raw
-        super().__init__(envs, getattr(self.env, "num_envs", None) or len(self.env), problem, policy, seed)
+        super().__init__(envs, self.env.num_envs, problem, policy, seed)
+        if is_pool(self.env):
+            self.env = reseeded(self.env, self._seed())
         self.mode = AutoresetMode(
             getattr(self.env, "metadata", {}).get("autoreset_mode", AutoresetMode.NEXT_STEP)
         )
@@ -83,8 +86,11 @@ class VectorCollector(Collector):
     def load_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state, self.finished, self.started = state["rng"], state["finished"], False
 
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**31 - self.count))
+
     def _reset(self, episodes: float = np.inf) -> None:
-        observations, info = self._call(self.env.reset, seed=int(self.rng.integers(2**31 - self.count)))
+        observations, info = self._call(self.env.reset, seed=None if is_pool(self.env) else self._seed())
         self.timesteps[:], self.due, self.started = 0, np.zeros(self.count, bool), True
         self.quota = np.minimum(np.ceil((episodes - self.copies) / self.count), 2.0**62).clip(min=0)
         self.applied = np.tile(

@@ -102,8 +102,8 @@ def make_env(
 
 
 def is_vector(env: Any) -> bool:
-    """Gymnasium's, or one that steps batches in the same way, as EnvPool's do."""
-    return isinstance(env, VectorEnv) or type(env).__module__.startswith("envpool.")
+    """EnvPool's are of this class too."""
+    return isinstance(env, VectorEnv)
 
 
 def spaces_of(env: Any) -> tuple[Any, Any]:

@@ -123,3 +123,22 @@ def test_gymnasiums_own_cartpole_goes_through_the_commands(tmp_path):
     trained(env, tmp_path, steps=300, **keys)
     assert trained(env, tmp_path, **keys)["env_steps"] >= 600
     assert evaluate_run(tmp_path, 33)["episodes"] == 33
+
+
+@pytest.mark.parametrize("wrap", [lambda pool: pool, gymnasium.vector.VectorWrapper], ids=["bare", "wrapped"])
+def test_envpools_episodes_follow_the_collectors_seed(wrap):
+    envpool = pytest.importorskip("envpool")
+
+    def starts(seed):
+        env = wrap(envpool.make_gymnasium("CartPole-v1", num_envs=4, max_episode_steps=5))
+        spaces = (
+            ObservationLayout.from_space(env.single_observation_space),
+            ActionLayout.from_space(env.single_action_space),
+        )
+        problem = Problem(*spaces, {}, [], [])
+        policy = build_policy(problem, settings_with())
+        rollout = VectorCollector([env], 4, problem, policy, np.random.SeedSequence(seed)).sample(Request(40))
+        assert [episode.length for episode in rollout.episodes] == [5] * 8
+        return {state.tobytes() for state in rollout.observations[rollout.timesteps == 0]}
+
+    assert starts(0) == starts(0) and len(starts(0) | starts(1)) == 16
