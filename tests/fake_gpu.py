@@ -76,12 +76,12 @@ class FakeGpu(TorchFunctionMode):
         result = function(*arguments, **keys)
         return self._placed(result) if uses else result
 
-    def _moved(self, tensor, *arguments, **keys):
+    def _moved(self, tensor, *arguments, copy=False, **keys):
         device, dtype, non_blocking, _ = torch._C._nn._parse_to(*arguments, **keys)
         is_there = self.holds(tensor)
         goes_there = is_there if device is None else device.type == "cuda"
         self._wait(goes_there != is_there and not (non_blocking and _memory(tensor) in self.pinned))
-        result = tensor.to(dtype or tensor.dtype, copy=goes_there != is_there)
+        result = tensor.to(dtype or tensor.dtype, copy=copy or goes_there != is_there)
         return self._placed(result) if goes_there else result
 
     def _placed(self, result):

@@ -7,9 +7,15 @@ from rllib_ntk.collect.seeds import stream
 from rllib_ntk.collect.single import SingleCollector
 from rllib_ntk.experiment.loading import experiment_from
 from rllib_ntk.storage.folder import RunFolder
+from rllib_ntk.train.finisher import Finisher
 from rllib_ntk.train.run import Run
 from rllib_ntk.train.trainer import Trainer, build_policy
 from tests.short_training import SETTINGS
+
+
+def local_finisher(experiment, policy):
+    finisher = Finisher(experiment, policy.problem, policy.device)
+    return lambda method, **keywords: getattr(finisher, method)(**keywords)
 
 
 def stored_run(path, updates=3, finished=False, algorithm=None, **keys):
@@ -29,5 +35,8 @@ def train_into(path, experiment, updates, steps, finished):
         for _ in range(updates):
             weights, batch = policy.weights(), collector.sample(Request(steps))
             run.add(weights, batch, trainer.update(batch), 0.1)
-        (run.finish if finished else run.save)({"learner": trainer.state()})
+        if finished:
+            run.finish({"learner": trainer.state()}, None, local_finisher(experiment, policy))
+        else:
+            run.save({"learner": trainer.state()})
     return path

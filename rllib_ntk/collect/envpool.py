@@ -9,6 +9,7 @@ from gymnasium.vector import VectorWrapper
 
 
 def is_pool(env: Any) -> bool:
+    """Bare, or inside wrappers."""
     return any(base.__module__.startswith("envpool.") for base in type(env.unwrapped).__mro__)
 
 

@@ -84,11 +84,7 @@ class Workers:
         self._unlearned = {"rollout": rollout}
         if not self._overlaps:
             learn()
-        return rollout, metrics | {
-            "sample_seconds": perf_counter() - started - metrics["learn_seconds"],
-            "guard_rate": float(rollout.acted.mean()),
-            "conflicts": int((rollout.fired != rollout.kept).any(1).sum()),
-        }
+        return rollout, metrics | {"sample_seconds": perf_counter() - started - metrics["learn_seconds"]}
 
     def _sample(self, progress: Progress, meanwhile: Callable[[], None]) -> Rollout:
         settings = self.experiment.algorithm

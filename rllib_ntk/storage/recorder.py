@@ -46,6 +46,8 @@ class Recorder:
         if not outcomes and any(episode.outcome is not None for episode in rollout.episodes):
             self._keep_episodes(self.progress.episodes, outcomes := True)
         self.folder.append(EPISODES, csv_bytes(episode_rows(rollout, self.progress, outcomes)))
+        conflicts = int((rollout.fired != rollout.kept).any(1).sum())
+        metrics = metrics | {"guard_rate": float(rollout.acted.mean()), "conflicts": conflicts}
         self.progress.add(self.problem, rollout, metrics, seconds)
         row = update_row(self.problem, self.progress, metrics)
         self.folder.append(UPDATES, csv_bytes([row.values()]))

@@ -75,7 +75,7 @@ def test_an_extension_that_fails_leaves_the_judged_run_and_goes_on_with_its_own_
     folder = tmp_path / "run"
     before = [(folder / name).read_bytes() for name in JUDGED]
     with monkeypatch.context() as patch:
-        patch.setattr("rllib_ntk.rllib.workers.Workers.learn", fill_the_disk)
+        patch.setattr("rllib_ntk.train.trainer.Trainer.update", fill_the_disk)
         refusal("train", folder, "--resume", "--set", "stop.env_steps=2000")
     assert [(folder / name).read_bytes() for name in JUDGED] == before
     run("evaluate", folder, "--episodes", 5)
@@ -115,8 +115,8 @@ def fill_the_disk(*_):
     ("target", "fault", "message"),
     [
         ("os.fsync", fill_the_disk, "the disk is full"),
-        ("rllib_ntk.rllib.workers.Workers.learn", lambda *_: np.zeros(2**55), "out of memory"),
-        ("rllib_ntk.rllib.workers.Workers.learn", lambda *_: torch.zeros(2**55), "out of memory"),
+        ("rllib_ntk.train.trainer.Trainer.update", lambda *_: np.zeros(2**55), "out of memory"),
+        ("rllib_ntk.train.trainer.Trainer.update", lambda *_: torch.zeros(2**55), "out of memory"),
     ],
 )
 def test_a_machine_that_runs_short_is_a_fault(write, tmp_path, monkeypatch, target, fault, message):

@@ -10,6 +10,7 @@ from rllib_ntk.storage.progress import Progress
 from rllib_ntk.train import ending, finisher
 from rllib_ntk.verify.proof import Proof
 from tests.known_policies import by_name, experiment_on, fixed_policy
+from tests.stored_runs import local_finisher
 from tests.tiny_envs import Toll
 
 ORIGIN = np.zeros((1, 2), np.float32)
@@ -27,14 +28,9 @@ def finish(experiment, chances, progress=TRAINED):
     weights = {name: policy.weights() for name, policy in policies.items()}
     policy, candidates = policies["last"], SimpleNamespace(shortlist=lambda last: dict(weights))
     history = History(np.array(progress.lengths), {}, frozenset(["cost"]), progress.env_steps)
-    local = finisher.Finisher(experiment, policy.problem, policy.device)
-
-    def call(method, **keywords):
-        return getattr(local, method)(**keywords)
-
-    summary = ending.Ending(experiment, policy, progress, history, print, call).run(
-        candidates, enforcer_for(policy, experiment.algorithm).state()
-    )
+    summary = ending.Ending(
+        experiment, policy, progress, history, print, local_finisher(experiment, policy)
+    ).run(candidates, enforcer_for(policy, experiment.algorithm).state())
     json.dumps(summary, allow_nan=False)
     return summary, policy.probs(ORIGIN)[0, 1]
 
