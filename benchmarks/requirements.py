@@ -214,7 +214,10 @@ def power() -> None:
     publish(
         "power",
         [
-            _row(f"{name}, {label}", each(partial(with_limited_power, name, ours), SEEDS[:1]))
+            _row(
+                f"{name}, {label}",
+                each(partial(with_limited_power, name, ours), THREE if ours else SEEDS[:1]),
+            )
             for name in POWER
             for label, ours in sides.items()
         ],

@@ -27,9 +27,7 @@ MOST_REUSE, LEAST_REUSE = 2.0, 0.5  # gradient steps for each step
 REUSE_STEPS = 5000  # after which they begin to fall
 FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
 FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.02, 8000  # in deviations of the advantage
-KEPT = (
-    0.9  # of the present logits in their target, so that they average the critics' noise and not its winners
-)
+KEPT = 0.9  # of the logits, in their own target: they average the critics' noise, and not its winners
 LOOKAHEAD, ACTOR_EVERY = 3, 2
 PESSIMISM = 1.0
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
@@ -82,11 +80,7 @@ class OffPolicy(Agent):
     @classmethod
     def request(cls, batch_steps: int | None, env_steps: int, envs: int) -> Request:
         steps = int(np.clip(GROWTH * env_steps, *BATCHES)) if env_steps else FIRST_BATCH
-        return Request(
-            batch_steps or max(steps, 4 * LOOKAHEAD * envs),
-            None,
-            early_correlation(env_steps),
-        )
+        return Request(batch_steps or max(steps, 4 * LOOKAHEAD * envs), None, early_correlation(env_steps))
 
     def remember(self, rollout: Rollout) -> None:
         """Sums go on past a time limit, since the critics do not see the time."""
@@ -231,10 +225,8 @@ class OffPolicy(Agent):
                 self.actions.counts[~self.actions.is_ordered].tolist(),
             )
             for own, target in zip(logits.split(sizes, 1), wanted.split(sizes, 1), strict=True):
-                loss = (
-                    loss
-                    - (target.to(own.dtype).lerp(own.detach(), KEPT).softmax(1) * own.log_softmax(1)).sum()
-                )
+                aim = target.to(own.dtype).lerp(own.detach(), KEPT).softmax(1)
+                loss = loss - (aim * own.log_softmax(1)).sum()
         return loss
 
     def first_layers(self) -> list[Layer]:

@@ -67,9 +67,9 @@ class PolicyGradient(Agent):
         combined = weighed.sum(1)
         self._set_pace(float(advantages[:, 0].std()), combined.std() / (weighed.std(0).max() or 1))
         explores = self.lagrangian.env_steps + self.settings.head_start < CORRELATED_STEPS
-        wide = too_wide(self.policy, rollout, combined) & bool(self.settings.adaptive_pace and not explores)
+        wide = too_wide(self.policy, rollout, combined, self.group)
         metrics |= self._descend(rollout, self.normalised(combined, rollout), size)
-        if wide.any():
+        if wide.any() and self.settings.adaptive_pace and not explores:
             self.policy.head.scale_deviation(np.where(wide, FACTOR, 1))
             self.narrowed *= FACTOR
             self._start_afresh()

@@ -12,10 +12,7 @@ from rllib_ntk.cluster import internals, remote
 from rllib_ntk.errors import EnvironmentFault
 
 CLOSING_SECONDS = 3
-HANG_VARIABLE, HANG_SECONDS = (
-    "RLLIB_NTK_HANG_SECONDS",
-    120,
-)  # the least time after which a runner counts as hung
+HANG_VARIABLE, HANG_SECONDS = "RLLIB_NTK_HANG_SECONDS", 120  # the least wait for an answer
 HANG_FACTOR = 10  # of the longest that such a call has taken
 
 logger = logging.getLogger("rllib_ntk")
