@@ -72,7 +72,7 @@ class OffPolicy(Agent):
             self.critics = ActionValues(
                 *widths, self.actions.options, 1 + len(problem.limits), encoder.images
             )
-        weights = trainable(self.critics.to(encoder.mean.device))
+        weights = trainable(self.critics.to(self.policy.device))
         self.critic_optimiser = Optimiser(weights, "adam", self.settings.critic_lr or 0, clips=False)
         self.optimiser.max_norm = self.settings.grad_clip
         self.replay, self.centring = Replay(self.settings.replay_steps), Centring(problem)

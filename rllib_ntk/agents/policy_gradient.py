@@ -66,10 +66,11 @@ class PolicyGradient(Agent):
         weighed = advantages * self.lagrangian.weights(advantages.var(0))
         combined = weighed.sum(1)
         self._set_pace(float(advantages[:, 0].std()), combined.std() / (weighed.std(0).max() or 1))
-        explores = self.lagrangian.env_steps + self.settings.head_start < CORRELATED_STEPS
-        wide = too_wide(self.policy, rollout, combined, self.group)
+        has_explored = self.lagrangian.env_steps + self.settings.head_start >= CORRELATED_STEPS
+        narrows = self.settings.adaptive_pace and has_explored
+        wide = too_wide(self.policy, rollout, combined, self.group) if narrows else np.zeros(0, bool)
         metrics |= self._descend(rollout, self.normalised(combined, rollout), size)
-        if wide.any() and self.settings.adaptive_pace and not explores:
+        if wide.any():
             self.policy.head.scale_deviation(np.where(wide, FACTOR, 1))
             self.narrowed *= FACTOR
             self._start_afresh()

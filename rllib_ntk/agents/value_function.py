@@ -36,7 +36,7 @@ class ValueFunction:
             encoder.size + bool(budgets), settings.critic_hidden or [], 1 + budgets, encoder.images
         )
         self.optimiser = Optimiser(
-            trainable(self.critics.to(encoder.mean.device)), "adam", settings.critic_lr or 0
+            trainable(self.critics.to(self.policy.device)), "adam", settings.critic_lr or 0
         )
         self.recent: list[Rollout] = []
         self.longest_episode = 1
@@ -55,7 +55,7 @@ class ValueFunction:
             del self.recent[0]
         steps, count, size = Rollout.join(self.recent), len(rollout), min(size, len(rollout))
         inputs, total = self._inputs(steps), len(steps) + len(steps.reached)
-        own = torch.arange(total, device=self.critics.mean.device)[self.group.shard(total)]
+        own = torch.arange(total, device=self.policy.device)[self.group.shard(total)]
         piece = piece_rows([self.policy.network.encoder.size], self.policy.device)
         mine = torch.cat(
             [self.critics.values(inputs(rows)) for rows in own.split(min(piece, max(size, room)))]

@@ -38,8 +38,7 @@ def guarded_log_probabilities(logits: Tensor, valid: np.ndarray, active: ActiveS
 
 def _lifted_once(logits: Tensor, sets: np.ndarray, targets: np.ndarray) -> Tensor:
     """With at most one bound on a factor, its set's logits rise by the shortfall in log-odds. A GPU need not wait."""
-    with np.errstate(divide="ignore"):
-        wanted = upload(np.log(targets / (1 - targets)), logits.device).to(logits.dtype)
+    wanted = upload(targets, logits.device).logit().to(logits.dtype)
     inside = upload(sets > 0, logits.device)
     return logits.addcmul((wanted - log_odds(logits, inside)).relu()[:, :, None], inside).log_softmax(2)
 

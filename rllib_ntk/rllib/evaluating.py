@@ -18,7 +18,7 @@ def remote_player(folder: str | PathLike[str], runners: int, address: str | None
     resources = stored.resources.model_copy(
         update={"env_runners": runners, "learners": 0, "gpus_per_learner": 0}
     )
-    experiment = stored.model_copy(update={"resources": resources, "algorithm": stored.algorithm.resolved()})
+    experiment = stored.model_copy(update={"resources": resources})
     ensure_ray(address, experiment=experiment)
     config = ConstrainedPGConfig.from_experiment(experiment)
     with closing(evaluation_runners(config, experiment, runners)) as pool:

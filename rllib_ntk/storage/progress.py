@@ -12,10 +12,7 @@ from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.experiment.schema import Stop
 
 WINDOW = 100
-BARREN_SHARE, BARREN_STEPS = (
-    0.01,
-    1024,
-)  # of the rewards' variance that is left unexplained, over so many steps
+BARREN_SHARE, BARREN_STEPS = 0.01, 1024  # the rewards' variance left unexplained, over so many steps
 
 
 @dataclass
@@ -65,7 +62,7 @@ class Progress:
         for name, fired, lost in zip(names, applied, losses, strict=True):
             self.fired[name] = self.fired.get(name, 0) + int(fired)
             self.lost[name] = self.lost.get(name, 0) + int(lost)
-        self.guard_rate = float(rollout.acted.mean())
+        self.guard_rate = metrics["guard_rate"]
         self.barren = _is_barren(problem, rollout)
         self.widen(problem, rollout.observations.min(0), rollout.observations.max(0))
 

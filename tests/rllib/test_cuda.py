@@ -1,7 +1,6 @@
 """The GPU against the CPU. The tolerances are float32's, which TF32's three digits would miss."""
 
 from copy import deepcopy
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -35,7 +34,7 @@ def rows_on_both(count, device):
     everyone = torch.ones(count, dtype=torch.bool)
     cells = torch.eye(3, dtype=torch.bool)[torch.randint(3, (count,))]
     rows = Rows(torch.randn(count, 8), cells, torch.ones(count).double(), ~everyone, everyone)
-    return rows, Rows(*(getattr(rows, field.name).to(device) for field in fields(Rows)))
+    return rows, rows.to(torch.device(device))
 
 
 def network_with(middle):

@@ -143,5 +143,5 @@ def test_wide_bounds_that_the_task_needs_are_left_alone(monkeypatch):
 def test_rewards_are_barren_while_they_tell_of_nothing_but_effort(pay, barren):
     training, progress = Training(lambda: Plane(pay, spaces.Box(-2, 2, (2,)))), Progress()
     rollout = training.collector.sample(Request(256))
-    progress.add(training.problem, rollout, {"conflicts": 0, "step_kept": 1}, 0)
+    progress.add(training.problem, rollout, {"conflicts": 0, "guard_rate": 0, "step_kept": 1}, 0)
     assert progress.barren == barren

@@ -97,6 +97,12 @@ def test_an_update_waits_few_times_however_many_minibatches_it_has(task, agent, 
     assert waits.total() <= 10 + 2 * metrics["rounds"]
 
 
+@pytest.mark.parametrize("space", [Discrete(3), Box(-1, 1, (2,))])
+def test_without_rules_more_minibatches_bring_no_more_waits(space):
+    few, many = (updated_on_the_gpu(lambda: Plane(actions=space), [], minibatch=size)[0] for size in (64, 8))
+    assert few == many
+
+
 def test_where_two_bounds_meet_the_guard_is_solved_on_the_host():
     rules = [Rule(when="x > -2", action=action, at_least=0.4) for action in (0, 1)]
     assert updated_on_the_gpu(Plane, rules)[2] < 1e-3
