@@ -47,7 +47,7 @@ bench: .venv-fsrl/.installed
 # On a machine with a CUDA GPU: its tests, and its tables for docs/results.md.
 gpu: $(VENV)/.bench
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
-	$(ISOLATE) $(BIN)/pytest tests/rllib/test_cuda.py
+	$(ISOLATE) $(BIN)/pytest tests/rllib/test_cuda.py tests/train/test_placement.py
 	$(BIN)/python -m benchmarks.kernel --device cuda
 	$(ISOLATE) $(BIN)/python -m benchmarks.gpu
 

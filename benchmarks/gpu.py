@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.harness import column, publish, spread
-from benchmarks.images import Frames
+from benchmarks.tasks.frames import Frames
 from rllib_ntk import ConstrainedPGConfig
 
 UPDATES = 3

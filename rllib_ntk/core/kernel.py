@@ -11,6 +11,7 @@ interact: no batch statistics, no dropout. Weight vectors are flat, in the order
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,8 @@ from rllib_ntk.core.process_group import SOLO, ProcessGroup
 
 Scalar = Callable[[Tensor], Tensor]
 """Maps the network's outputs [n, outputs] to one number per row."""
+
+_BLOCK = 1024  # states
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,25 @@ class Tangent:
 
     def kernel(self, other: "Tangent | None" = None) -> Tensor:
         """J Jᵀ, or J J_otherᵀ."""
+        if other is None and len(self.values) > _BLOCK:
+            return self._mirrored_kernel()
         total = self.values.new_zeros(len(self.values), len((other or self).values))
         for mine, theirs in zip(self.factors, (other or self).factors, strict=True):
             inputs = product(mine.inputs, theirs.inputs.T)
             if mine.bias:
                 inputs += 1
             total.addcmul_(inputs, product(mine.gradients, theirs.gradients.T))
+        return total
+
+    def _mirrored_kernel(self) -> Tensor:
+        """Only the blocks on and below the diagonal are computed."""
+        total = self.values.new_empty(len(self.values), len(self.values))
+        for start in range(0, len(total), _BLOCK):
+            rows, earlier = slice(start, start + _BLOCK), slice(start)
+            block = self.map(itemgetter(rows))
+            total[rows, rows] = block.kernel()
+            total[rows, earlier] = below = block.kernel(self.map(itemgetter(earlier)))
+            total[earlier, rows] = below.T
         return total
 
     def diagonal(self) -> Tensor:

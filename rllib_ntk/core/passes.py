@@ -24,7 +24,7 @@ _ELEMENTWISE = (
     nn.Identity,
 )
 _NUMPY_PAYS_FROM = 500_000  # multiplications
-_PATCHED = 2  # states
+_PATCHED, _PATCHED_ON_GPU = 2, 512  # states: their patches are to stay in the cache, or to fill a GPU
 _LONG, _FEW = 1000, 32  # terms in each sum, and rows
 
 
@@ -201,8 +201,9 @@ def _convolution_factors(layer: nn.Conv2d, inputs: Tensor, gradient: Tensor) -> 
     )
     gradient, ones = gradient.flatten(2), inputs.new_ones(count, 1)
     rows = inputs.new_empty(count, *layer.weight.flatten(1).shape)
-    for start in range(0, count, _PATCHED):  # a few at a time, so that their patches stay in the cache
-        some = slice(start, start + _PATCHED)
+    together = _PATCHED if inputs.is_cpu else _PATCHED_ON_GPU
+    for start in range(0, count, together):
+        some = slice(start, start + together)
         torch.bmm(gradient[some], patches[some].flatten(3).flatten(1, 2), out=rows[some])
     return [
         Factor(each, ones, False)

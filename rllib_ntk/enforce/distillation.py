@@ -22,6 +22,7 @@ LR = 0.07  # for one hidden layer. A sharp switch takes large weights.
 ENV_STEPS_PER_STEP = 12  # so that a short run has a short ending
 COPIES, MAX_NUMBERS = 8, 30_000_000  # perturbed copies of each visited state, and of all their features
 REGION_STATES = 1024
+STATES_PER_POINT = 4  # in a minibatch. Of more points than that it takes a sample.
 WEIGHT = 2.0  # of a shortfall in log-odds, against the KL divergence
 EXTRA_MARGIN = 2.0  # in log-odds. It costs no exploration now.
 
@@ -83,7 +84,7 @@ class _Loss:
     def __init__(
         self, teacher: Teacher, trained: Policy, visited: np.ndarray, memory: Memory, rng: np.random.Generator
     ) -> None:
-        self.teacher, self.policy = teacher, teacher.policy
+        self.teacher, self.policy, self.points = teacher, teacher.policy, point_rows(teacher.policy)
         visited = rng.permutation(visited)[
             : max(1, MAX_NUMBERS // (COPIES + 2) // trained.network.encoder.size)
         ]
@@ -108,7 +109,10 @@ class _Loss:
         taught, imitating = self.policy.network.mlp(torch.cat([self.flagged[rows], self.free[others]])).chunk(
             2
         )
-        shortfall = (
-            self.teacher.shortfall(taught, self.kept[rows]) / count + self.teacher.shortfall_at_points()
-        )
+        points, most = self.points, count // STATES_PER_POINT
+        if len(points) > most:
+            points = points[self.policy.tensor(rng.integers(len(points), size=most))]
+        shortfall = self.teacher.shortfall(
+            taught, self.kept[rows]
+        ) / count + self.teacher.shortfall_at_points(points)
         return WEIGHT * shortfall + self.policy.head.divergence(self.wanted[others], imitating).mean()

@@ -8,7 +8,7 @@ from torch import Tensor
 from rllib_ntk.core.process_group import ProcessGroup
 from rllib_ntk.core.rows import SolverStats
 from rllib_ntk.enforce.samples import augmented_samples
-from rllib_ntk.enforce.teaching import Memory, Teacher
+from rllib_ntk.enforce.teaching import Memory, Teacher, point_rows
 from rllib_ntk.enforce.weak_states import RegionSearch
 from rllib_ntk.experiment.settings import Settings
 from rllib_ntk.policy.policy import Policy
@@ -53,7 +53,7 @@ class Enforcer:
         """A term for a loss that is summed over `rows` of the rollout: the network's shortfalls, in log-odds."""
         if not self.penalty_weight or not len(rows):
             return 0.0
-        total = len(rows) * self.teacher.shortfall_at_points()
+        total = len(rows) * self.teacher.shortfall_at_points(point_rows(self.policy))
         if self.policy.problem.conditions:
             inputs, taught = (each[rows % len(each)] for each in self._samples)
             total = total + self.teacher.shortfall(self.policy.network.mlp(inputs), taught)

@@ -79,9 +79,9 @@ class Teacher:
         """The hinge loss of the conditions `taught` [n, conditions], summed over the rows."""
         return (self.misses(outputs).relu() * taught).sum()
 
-    def shortfall_at_points(self) -> Tensor | float:
-        """The mean hinge loss of the points."""
-        if not len(rows := point_rows(self.policy)):
+    def shortfall_at_points(self, rows: Rows) -> Tensor | float:
+        """The mean hinge loss of these `point_rows`."""
+        if not len(rows):
             return 0.0
         odds = log_odds(self.policy.head.cell_logits(self.policy.network.mlp(rows.inputs)), rows.cells)
         return rows.miss(odds).relu().mean().to(rows.inputs.dtype)

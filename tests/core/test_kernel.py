@@ -61,6 +61,13 @@ def test_every_product_equals_the_jacobians(network):
     close(tangent.along(direction), j @ direction)
 
 
+@pytest.mark.parametrize("count", [4, 6, 7])
+def test_a_kernel_in_blocks_equals_the_whole(network, count, monkeypatch):
+    monkeypatch.setattr("rllib_ntk.core.kernel._BLOCK", 3)
+    tangent, j = tangent_and_jacobian(network, count)
+    close(tangent.kernel(), j @ j.T)
+
+
 def test_only_plain_stacks_are_factored():
     assert [name for name, build in (FACTORED | GENERAL).items() if linear_stack(build())] == list(FACTORED)
 

@@ -12,9 +12,9 @@ from rllib_ntk.core.projection import project
 from rllib_ntk.core.rows import Rows
 from rllib_ntk.core.weights import flat_weights
 from rllib_ntk.rllib.learner import without_tf32
+from tests.real_gpu import needs_gpu
 from tests.rllib.on_track import config
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]  # the first keeps these tests honest without a GPU
 
 
@@ -68,21 +68,26 @@ def test_the_projection(device):
     torch.testing.assert_close(flat_weights(there), flat_weights(network), rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_training_run(device, tmp_path):
-    policies = []
-    for gpus in 0, int(device == "cuda"):
-        overrides = {
-            "resources.gpus_per_learner": gpus,
-            "algorithm.precision": "float64",
-            "stop.env_steps": 195,
-        }
-        algo = config(folder := tmp_path / str(len(policies)), overrides).build_algo()
-        while not algo.done:
-            assert algo.train()["worst_margin"] >= 0
-        algo.stop()
-        policies.append(load_policy(folder))
-    assert algo.learner_group._learner.trainer.policy.tensor(np.zeros(1)).device.type == device
-    states = np.random.default_rng(0).uniform(-2, 2, (100, 2))
-    np.testing.assert_allclose(policies[1].probs(states), policies[0].probs(states), atol=1e-3)
-    assert policies[1].point_margins().min() >= -1e-6
+def trained(folder, overrides):
+    algo = config(folder, {"algorithm.precision": "float64", "stop.env_steps": 195} | overrides).build_algo()
+    while not algo.done:
+        assert algo.train()["worst_margin"] >= 0
+    devices = algo.workers.learners.call("apply", func=lambda learner: learner.trainer.policy.device.type)
+    algo.stop()
+    assert load_policy(folder).point_margins().min() >= -1e-6
+    return devices, load_policy(folder).probs(np.random.default_rng(0).uniform(-2, 2, (100, 2)))
+
+
+@pytest.mark.parametrize("loss", ["ppo", "off_policy"])
+@pytest.mark.parametrize(
+    ("learners", "gpus"),
+    [(0, 0), *(pytest.param(*each, marks=needs_gpu) for each in [(0, 1), (1, 1), (2, 0.5)])],
+)
+def test_a_training_run(learners, gpus, loss, tmp_path, request):
+    if learners:
+        request.getfixturevalue("ray_session")
+    settings = {"algorithm.loss": loss, "algorithm.replay_ratio": 0.1}
+    resources = {"resources.learners": learners, "resources.gpus_per_learner": gpus}
+    device, found = trained(tmp_path / "there", settings | resources)
+    assert device == ("cuda" if gpus else "cpu")
+    np.testing.assert_allclose(found, trained(tmp_path / "here", settings)[1], atol=1e-3)

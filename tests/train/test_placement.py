@@ -15,9 +15,11 @@ from rllib_ntk.train.trainer import Trainer, build_policy
 from tests.fake_gpu import GPU, FakeGpu
 from tests.policy.test_action_spaces import CASES
 from tests.policy.test_images import Spot
+from tests.real_gpu import RealGpu, needs_gpu
 from tests.short_training import PAPER, Training
 from tests.tiny_envs import Plane
 
+KINDS = [FakeGpu, pytest.param(RealGpu, marks=needs_gpu)]
 BUDGETS = [Budget(cost="reward", at_most=1)]
 MIXED, MIXED_RULES, _ = CASES["mixed"]
 TASKS = {
@@ -54,11 +56,11 @@ AGENTS = {
 }
 
 
-def updated_on_the_gpu(make_env, constraints, **settings):
+def updated_on_the_gpu(make_env, constraints, kind=FakeGpu, **settings):
     """The second update's waits, its metrics, and the largest difference from the CPU's weights."""
     cpu = Training(make_env, constraints, BUDGETS, **settings)
     starts, rollouts = cpu.collector.start_states(4), [cpu.collector.sample(Request(64)) for _ in range(2)]
-    trainers, gpu = [], FakeGpu()
+    trainers, gpu = [], kind()
     for device, mode in ("cpu", torch.device("cpu")), (GPU, gpu):
         policy = build_policy(cpu.problem, cpu.settings)
         with mode:
@@ -82,18 +84,20 @@ def test_a_misplaced_tensor_would_be_noticed():
         torch.ones(2, device=GPU) + torch.ones(2)
 
 
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("task", TASKS)
-def test_nothing_is_misplaced_and_the_update_is_the_cpus(task, agent):
-    assert updated_on_the_gpu(*TASKS[task], **AGENTS[agent])[2] < 1e-3
+def test_nothing_is_misplaced_and_the_update_is_the_cpus(task, agent, kind):
+    assert updated_on_the_gpu(*TASKS[task], kind, **AGENTS[agent])[2] < 1e-3
 
 
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize(
     ("agent", "more"), [("ppo", {"minibatch": 16}), ("off-policy", {"replay_ratio": 0.3})]
 )
-def test_an_update_waits_few_times_however_many_minibatches_it_has(task, agent, more):
-    waits, metrics, _ = updated_on_the_gpu(*TASKS[task], **AGENTS[agent] | more)
+def test_an_update_waits_few_times_however_many_minibatches_it_has(task, agent, more, kind):
+    waits, metrics, _ = updated_on_the_gpu(*TASKS[task], kind, **AGENTS[agent] | more)
     assert waits.total() <= 10 + 2 * metrics["rounds"]
 
 
@@ -103,18 +107,20 @@ def test_without_rules_more_minibatches_bring_no_more_waits(space):
     assert few == many
 
 
-def test_where_two_bounds_meet_the_guard_is_solved_on_the_host():
+@pytest.mark.parametrize("kind", KINDS)
+def test_where_two_bounds_meet_the_guard_is_solved_on_the_host(kind):
     rules = [Rule(when="x > -2", action=action, at_least=0.4) for action in (0, 1)]
-    assert updated_on_the_gpu(Plane, rules)[2] < 1e-3
+    assert updated_on_the_gpu(Plane, rules, kind)[2] < 1e-3
 
 
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("space", [Discrete(3), Box(-1, 1, (2,))])
-def test_distillation_and_repair_run_on_the_gpu(space):
+def test_distillation_and_repair_run_on_the_gpu(space, kind):
     action = 1 if isinstance(space, Discrete) else {1: [0, None]}
     region = Region(name="east", within={"x": [0.5, 1]}, action=action, at_least=0.8)
     training = Training(lambda: Plane(actions=space), [region]).run(1)
     experiment, weights = SimpleNamespace(algorithm=training.settings, seed=0), training.policy.weights()
-    with FakeGpu() as gpu:
+    with (gpu := kind()):
         finisher = Finisher(experiment, training.problem, GPU)
         finisher.begin(training.trainer.enforcer.memory.state(), {})
         assert finisher.start_distilling(weights, 1000)
@@ -122,4 +128,4 @@ def test_distillation_and_repair_run_on_the_gpu(space):
         gpu.waits.clear()
         _, proofs = finisher.repair(weights)
     assert proofs["east"].outcome == "proved"
-    assert "correction" in dict(gpu.waits.keys())
+    assert kind is RealGpu or "correction" in dict(gpu.waits.keys())
