@@ -20,6 +20,7 @@ UNIT = 2.0**-24
 EXTRA_TERMS = 3  # in each sum: the bias, and rounding the input to float32
 TANH_ERROR = 16 * UNIT  # library implementations are within a few units
 UNDERFLOW, OVERFLOW = 1e-30, 1e37
+FEW_INPUTS = 16
 
 
 class Lines(NamedTuple):
@@ -158,13 +159,19 @@ class Relaxation:
                 + _apply(rising, lines.lower_offset + lines.lower_slope * (bias - error))
                 + _apply(falling, lines.upper_offset + lines.upper_slope * (bias + error))
             )
-            slope = (rising * lines.lower_slope[:, None]).addcmul_(
-                falling, lines.upper_slope[:, None]
-            ) @ weight
+            slope = _through(rising, falling, lines, weight)
         return Planes(slope, offset, weights)
 
     def _least_on_box(self, slope: Tensor, offset: Tensor) -> Tensor:
         return offset + _apply(slope, self.centre) - _apply(slope.abs(), self.radius)
+
+
+def _through(rising: Tensor, falling: Tensor, lines: Lines, weight: Tensor) -> Tensor:
+    """[n, m, inputs]: the slopes in a layer's inputs, from the two signs of those in its activations."""
+    if rising.dim() == 2 and weight.shape[1] <= FEW_INPUTS:  # in this order, nothing is [n, m, width]
+        lower, upper = (slope[:, None] * weight.T for slope in (lines.lower_slope, lines.upper_slope))
+        return (lower @ rising.T + upper @ falling.T).mT
+    return (rising * lines.lower_slope[:, None]).addcmul_(falling, lines.upper_slope[:, None]) @ weight
 
 
 def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:

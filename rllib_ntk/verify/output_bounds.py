@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rllib_ntk.expressions.halfspaces import Halfspaces
 from rllib_ntk.policy.policy import Policy
-from rllib_ntk.verify.bound_propagation import Relaxation, layers_of
+from rllib_ntk.verify.bound_propagation import FEW_INPUTS, Relaxation, layers_of
 
 MAX_NUMBERS = 20_000_000  # in the largest matrix that one box needs
 BATCH_NUMBERS, MAX_BATCH = 1_000_000, 512
@@ -51,7 +51,9 @@ class OutputBounds:
         self.halfspaces = halfspaces and self._scaled(halfspaces)
         widths = [encoder.size, *(len(layer.bias) for layer in self.layers)]
         self.numbers = max(widths) * 2 * max(min(widths[:2]), *widths[2:], widths[-1])
-        self.batch = int(np.clip(BATCH_NUMBERS // self.numbers, 1, MAX_BATCH))
+        is_slim = len(self.layers) == 3 and widths[0] <= FEW_INPUTS  # no box has a width × width matrix
+        per_box = max(widths) * 2 * max(widths[0], widths[-1]) if is_slim else self.numbers
+        self.batch = int(np.clip(BATCH_NUMBERS // per_box, 1, MAX_BATCH))
 
     @torch.no_grad()
     def floor(self, low: np.ndarray, high: np.ndarray, cells: np.ndarray) -> Floor:

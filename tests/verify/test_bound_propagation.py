@@ -62,6 +62,17 @@ def test_the_bound_closes_in_as_the_box_shrinks(activation):
     assert gap.min() > 0 and gap.max() < 1e-3
 
 
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+@pytest.mark.parametrize("hidden", [(9, 7), (9, 7, 8)])
+def test_the_order_for_few_inputs_gives_the_same_bound(hidden, activation, monkeypatch):
+    torch.manual_seed(0)
+    low = torch.randn(20, 3)
+    boxes = stack([3, *hidden, 2], activation, 2), low, low + torch.rand(20, 3), torch.randn(20, 2, 2)
+    fast = least(*boxes)
+    monkeypatch.setattr("rllib_ntk.verify.bound_propagation.FEW_INPUTS", 0)
+    torch.testing.assert_close(fast, least(*boxes), rtol=1e-12, atol=1e-12)
+
+
 def test_the_allowance_covers_what_float32_loses():
     """(1e8 + x) − 1e8 is x in exact arithmetic, and 0 in float32."""
     network = nn.Sequential(nn.Linear(1, 1), nn.ReLU(), nn.Linear(1, 1))
