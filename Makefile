@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+FSRL_PYTHON ?= python3.11
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -10,11 +11,12 @@ ISOLATE ?= $(wildcard ../shared/bin/loopback-only)
 
 install: $(INSTALLED)
 
-# torch goes first and alone, so that a build chosen for this machine is kept.
+# torch goes first and alone, so that a build chosen for this machine is kept. Box2D is compiled, with swig.
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install torch==2.13.0
-	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev]' swig setuptools
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install -c constraints.txt --no-build-isolation box2d-py
 	touch $@
 
 demo: RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
@@ -58,7 +60,7 @@ $(VENV)/.bench: $(INSTALLED)
 	touch $@
 
 .venv-fsrl/.installed: benchmarks/peers/fsrl-requirements.txt
-	test -x .venv-fsrl/bin/python || $(PYTHON) -m venv .venv-fsrl
+	test -x .venv-fsrl/bin/python || $(FSRL_PYTHON) -m venv .venv-fsrl
 	.venv-fsrl/bin/pip install torch==2.13.0
 	.venv-fsrl/bin/pip install -r $<
 	touch $@

@@ -117,7 +117,7 @@ def update_contenders(steps: int, constraints: int, device: str) -> Contenders:
     def ours() -> Tensor:
         """As `Trainer` does it."""
         pieces = (each.split(piece_rows(WIDE, states.device)) for each in (*batch, returns))
-        plain = sum(map(gradient, *pieces))
+        plain = sum(map(gradient, *pieces, strict=True))
         rows = Rows(constrained[0], cells, bounds.logit(), equal, ~equal)
         return LR * (plain + augment(network, nn.Identity(), rows, plain, LR).gradient)
 

@@ -3,7 +3,7 @@
 #   docker build -f deploy/Dockerfile -t rllib-ntk:0.1.0-gpu --build-arg DEVICE=gpu .
 ARG RAY_VERSION=2.61.0
 ARG DEVICE=cpu
-FROM rayproject/ray:${RAY_VERSION}-py311-${DEVICE}
+FROM rayproject/ray:${RAY_VERSION}-py314-${DEVICE}
 ARG RAY_VERSION
 ARG DEVICE
 

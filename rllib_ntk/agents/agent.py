@@ -48,6 +48,9 @@ class Agent(ABC):
         It does not depend on the run's stops, so a run that is extended equals one that was longer from the start.
         """
 
+    def start(self) -> None:  # noqa: B027
+        """Before a new run's first episode, once the policy meets the points."""
+
     @abstractmethod
     def update(self, rollout: Rollout) -> dict[str, float]:
         """Learn from it, and return metrics. The multipliers move before this, and the points are restored after."""

@@ -1,6 +1,7 @@
 """An off-policy actor-critic for continuous and discrete actions, in the family of TD3 (Fujimoto et al., 2018)."""
 
 import math
+from copy import deepcopy
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from rllib_ntk.core.returns import explained_variance
 from rllib_ntk.core.weights import arrays_of, load_arrays, trainable
 from rllib_ntk.enforce.enforcer import Enforcer
 from rllib_ntk.policy.encoder import Layer
+from rllib_ntk.policy.network import Network
 from rllib_ntk.transfers import download
 
 FIRST_BATCH, BATCHES, GROWTH = 256, (64, 256), 1 / 100  # steps; the last is a share of the steps so far
@@ -28,6 +30,7 @@ REUSE_STEPS = 5000  # after which they begin to fall
 FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
 FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.02, 8000  # in deviations of the advantage
 KEPT = 0.9  # of the logits, in their own target: they average the critics' noise, and not its winners
+PRIOR_WEIGHT = 3.0
 LOOKAHEAD, ACTOR_EVERY = 3, 2
 PESSIMISM = 1.0
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
@@ -44,14 +47,24 @@ class Batch(NamedTuple):
     at_stake: Tensor
 
 
+class Guides(NamedTuple):
+    """What the actor's loss needs at each state, besides the critics."""
+
+    noise: Tensor
+    allowed: Tensor
+    prior: Tensor
+
+
 class OffPolicy(Agent):
     """Each round fixes multi-step targets, with next actions drawn through the guard, and then descends.
 
         y = Σ γᵏ r + γⁿ Q(s′, a′), with the lesser of two critics for the reward
         critics: Huber(Q(s, a) − y)
-        actor:   −Q_λ(s, μ(s) + noise) for ordered parts; cross-entropy to softmax(Q_λ / T) for categorical ones
+        actor:   −Q_λ(s, μ(s) + noise) for ordered parts
+                 cross-entropy to softmax(Q_λ / T + prior) for categorical ones
 
-    Q_λ is the reward's Q less the multipliers times the costs'. Noise and T fall with the steps so far.
+    Q_λ is the reward's Q less the multipliers times the costs'. Noise and T fall with the steps so far. The prior is
+    the network as it first met the points: young critics would otherwise erase what those taught of other states.
     """
 
     defaults: ClassVar[dict[str, Any]] = {
@@ -76,6 +89,11 @@ class OffPolicy(Agent):
         self.critic_optimiser = Optimiser(weights, "adam", self.settings.critic_lr or 0, clips=False)
         self.optimiser.max_norm = self.settings.grad_clip
         self.replay, self.centring = Replay(self.settings.replay_steps), Centring(problem)
+        self.prior: Network | None = None
+
+    def start(self) -> None:
+        if self.actions.options and len(self.policy.problem.points):
+            self.prior = deepcopy(self.policy.network)
 
     @classmethod
     def request(cls, batch_steps: int | None, env_steps: int, envs: int) -> Request:
@@ -126,7 +144,8 @@ class OffPolicy(Agent):
         visited = np.arange(len(inputs)).reshape(-1, self.size)[::ACTOR_EVERY].ravel()
         noise, allowed = self._exploration(drawn.states[visited], drawn.masks[visited])
         weights = self._weights(whole)
-        noise, allowed = (each.unflatten(0, (-1, self.size))[:, mine] for each in (noise, allowed))
+        guides = Guides(noise, allowed, self._prior_logits(drawn.states[visited]))
+        turns = map(Guides, *(each.unflatten(0, (-1, self.size))[:, mine] for each in guides), strict=True)
         taught = tensor(
             self.rng.integers(fresh, size=(len(batch.inputs), self.size))
         )  # rows of the last rollout
@@ -138,10 +157,8 @@ class OffPolicy(Agent):
             ).sum()
             self.critic_optimiser.step(self.group.sum(self.critic_optimiser.gradient(critic_loss)))
             if step % ACTOR_EVERY == 0:
-                outputs, turn, rows = policy.network.mlp(inputs), step // ACTOR_EVERY, taught[step]
-                loss = self._actor_loss(
-                    inputs, outputs, noise[turn], allowed[turn], weights, temperature, values
-                )
+                outputs, rows = policy.network.mlp(inputs), taught[step]
+                loss = self._actor_loss(inputs, outputs, next(turns), weights, temperature, values)
                 self.descend(
                     self.optimiser.gradient(loss + self.enforcer.penalty(rows[mine])), rows, self.size
                 )
@@ -184,6 +201,12 @@ class OffPolicy(Agent):
             return noise, noise.new_ones((len(states), self.actions.options), dtype=torch.bool)
         return noise, policy.tensor(cells.open_options(cells.joined(active.allowed)))
 
+    @torch.no_grad()
+    def _prior_logits(self, states: np.ndarray) -> Tensor:
+        if self.prior is None:
+            return torch.zeros(len(states), 1, device=self.policy.device)
+        return PRIOR_WEIGHT * self.prior(self.policy.tensor(states))[:, self.actions.ordered :].float()
+
     def _weights(self, batch: Batch) -> Tensor:
         """[signals]: those that sum the critics' outputs to Q_λ, scaled so that its advantages are of size 1."""
         ordered = batch.ordered[:PROBE].clone().requires_grad_()
@@ -204,14 +227,13 @@ class OffPolicy(Agent):
         self,
         inputs: Tensor,
         outputs: Tensor,
-        noise: Tensor,
-        allowed: Tensor,
+        guides: Guides,
         weights: Tensor,
         temperature: float,
         values: Tensor,
     ) -> Tensor:
         """Summed over the rows. `values` are the critics' at the actions that were taken."""
-        count, loss = self.actions.ordered, outputs.new_zeros(())
+        count, loss, (noise, allowed, prior) = self.actions.ordered, outputs.new_zeros(()), guides
         if count:
             means = outputs[:, :count]
             tried = (means.detach() + noise).float().clamp(-1, 1).requires_grad_()
@@ -219,7 +241,7 @@ class OffPolicy(Agent):
             (slope,) = torch.autograd.grad(values.mean((0, 2)).sum(0) @ weights, tried)
             loss = (means.abs() - 1).relu().square().sum() - (slope * means).sum()
         if self.actions.options:
-            wanted = (values.detach().mean(0) @ weights / temperature).masked_fill(~allowed, -1e9)
+            wanted = (values.detach().mean(0) @ weights / temperature + prior).masked_fill(~allowed, -1e9)
             logits, sizes = (
                 outputs[:, count:].masked_fill(~allowed, -1e9),
                 self.actions.counts[~self.actions.is_ordered].tolist(),
@@ -234,6 +256,8 @@ class OffPolicy(Agent):
 
     def state(self) -> dict[str, Any]:
         own = {"critics": arrays_of(self.critics), "critic_optimiser": self.critic_optimiser.state()}
+        if self.prior:
+            own["prior"] = arrays_of(self.prior)
         return super().state() | own | self.centring.state()
 
     def load_state(self, state: dict[str, Any]) -> None:
@@ -242,4 +266,7 @@ class OffPolicy(Agent):
         load_arrays(self.critics, state["critics"])
         self.critic_optimiser.load_state(state["critic_optimiser"])
         self.centring.load_state(state)
+        self.prior = deepcopy(self.policy.network) if "prior" in state else None
+        if self.prior:
+            load_arrays(self.prior, state["prior"])
         self.replay = Replay(self.settings.replay_steps)

@@ -13,7 +13,7 @@ from rllib_ntk.evaluate.phrases import change_in_words, counted
 MAX_FEATURES, MAX_RANKED, MAX_VERDICTS = 40, 20, 20
 _ROLLOUTS = {"random": "A random policy", "shielded": "With the rules alone as its shield"}
 
-Figures = Mapping[str, Any]
+type Figures = Mapping[str, Any]
 
 
 def console(stderr: bool = False) -> Console:

@@ -19,7 +19,7 @@ MAX_RESTARTS = 3  # in a row; what dies more often than that will die again
 WAIT_VARIABLE, WAIT_SECONDS = "RLLIB_NTK_WAIT_SECONDS", 600  # for a cluster to grow, or to have room
 BRIEF_WAIT_SECONDS = 15  # for actors that are on their way out
 
-Bundle = dict[str, float]
+type Bundle = dict[str, float]
 
 logger = logging.getLogger("rllib_ntk")
 
@@ -52,7 +52,7 @@ def await_restart(actor: ActorHandle, name: str) -> None:
         time.sleep(1)
         try:
             ray.get(actor.ping.remote(), timeout=left)
-        except (ActorUnavailableError, GetTimeoutError):
+        except ActorUnavailableError, GetTimeoutError:
             continue
         except ActorDiedError as error:
             reason = str(error).strip().splitlines()[-1]

@@ -56,11 +56,11 @@ class Rollout:
         return self.arrays() | {"episodes": [list(episode) for episode in self.episodes]}
 
     @staticmethod
-    def from_state(state: dict[str, Any]) -> "Rollout":
+    def from_state(state: dict[str, Any]) -> Rollout:
         return replace(Rollout(**state), episodes=[Episode(*each) for each in state["episodes"]])
 
     @staticmethod
-    def join(rollouts: Sequence["Rollout"]) -> "Rollout":
+    def join(rollouts: Sequence[Rollout]) -> Rollout:
         if len(rollouts) == 1:
             return rollouts[0]
         starts = np.cumsum([0, *map(len, rollouts)]).tolist()

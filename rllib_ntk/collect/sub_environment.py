@@ -77,7 +77,7 @@ class SubEnvironment:
         try:
             reward = float(reward.item() if type(reward) is np.ndarray else reward)
             terminated, truncated = bool(terminated), bool(truncated)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             given = reprlib.repr((reward, terminated, truncated))
             raise self.fault(
                 episode, f"gave {given} as its reward and two flags; each must be one value"

@@ -53,7 +53,7 @@ class ActionMask:
         """bool [given], after a reset or a step; or [copies, given] of a vector environment."""
         try:
             found: Any = _method(env, self.method) if self.method else reduce(getitem, self.path, info)
-        except (AttributeError, KeyError, IndexError, TypeError):
+        except AttributeError, KeyError, IndexError, TypeError:
             keys = "" if self.method else f" Its keys are: {', '.join(map(str, info)) or 'none'}."
             raise EnvironmentFault(f"action_mask: the environment gave no {self.source}.{keys}") from None
         legal = self.checked(found() if self.method else found, EnvironmentFault, copies or 1)
@@ -65,7 +65,7 @@ class ActionMask:
             flags = mask if type(mask) is np.ndarray else np.concatenate(list(_arrays(mask)), axis=None)
             legal = flags.astype(bool).reshape(-1)
             fits = flags.dtype == bool or (legal == flags.reshape(-1)).all()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             fits = False
         if not fits:
             raise error(

@@ -40,7 +40,7 @@ class Bound:
         sides[self.scope] = self.cells[self.scope]
         return sides
 
-    def lower_bounds(self) -> list["Bound"]:
+    def lower_bounds(self) -> list[Bound]:
         """An equality is a lower bound on its set, and another on the rest."""
         own = Bound(self.cells, self.target, False, self.scope)
         return [own, Bound(self.rest, 1 - self.target, False, self.scope)] if self.equal else [own]

@@ -17,7 +17,7 @@ from rllib_ntk.expressions.operations import LARGE
 from rllib_ntk.expressions.parser import Parser
 from rllib_ntk.spaces.observations import ObservationLayout
 
-Box = tuple[np.ndarray, np.ndarray]
+type Box = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -115,7 +115,7 @@ def _look_up(value: Any, path: Path, seen: set[str]) -> Any:
     for depth, key in enumerate(path):
         try:
             value = value[key]
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             if depth and isinstance(value, Mapping | list | tuple | np.ndarray) and len(seen) < MAX_FACTS:
                 keys = (
                     value
@@ -137,7 +137,7 @@ def finite_number(value: Any, *source: str) -> float:
     try:
         single = value.reshape(())[()] if isinstance(value, np.ndarray) else value
         number = float(str(single) if isinstance(single, np.float32 | np.float16) else single)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} is {value!r}; a cost needs one number. Pick a part, as in [0].") from None
     if not math.isfinite(number):
         raise EnvironmentFault(f"{name} is {number}; a cost must be finite.")

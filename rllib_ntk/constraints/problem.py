@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,7 +44,6 @@ __all__ = ["Condition", "Limit", "Points", "Problem", "Steps"]
 FORMAT = 2
 MAX_SHOWN = 40  # features of one state
 MASK = "action_mask"  # its name among the verdicts
-D = TypeVar("D", bound=Declaration)
 
 
 class Problem:
@@ -265,7 +264,7 @@ class Problem:
         return cls(*layouts, data["define"], constraints, kept, data.get("action_mask"))
 
 
-def _named(entries: list[D], noun: str) -> list[D]:
+def _named[D: Declaration](entries: list[D], noun: str) -> list[D]:
     return [
         entry if entry.name else entry.model_copy(update={"name": f"{noun} {number}"})
         for number, entry in enumerate(entries, start=1)

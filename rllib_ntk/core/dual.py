@@ -37,7 +37,7 @@ class Controller(NamedTuple):
     recent: np.ndarray
     carried: np.ndarray
 
-    def moved(self, errors: np.ndarray, urgency: np.ndarray, step: float, weight: float) -> "Controller":
+    def moved(self, errors: np.ndarray, urgency: np.ndarray, step: float, weight: float) -> Controller:
         """After `errors`, of which the positive count by `urgency`, and which have this `weight` in the average.
 
         What is clipped off an error is carried to the next steps, or a rare large cost would be undercounted.

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from rllib_ntk.core.passes import Factor, forward, linear_stack, product, with_pull_back
 from rllib_ntk.core.process_group import SOLO, ProcessGroup
 
-Scalar = Callable[[Tensor], Tensor]
+type Scalar = Callable[[Tensor], Tensor]
 """Maps the network's outputs [n, outputs] to one number per row."""
 
 _BLOCK = 1024  # states
@@ -32,7 +32,7 @@ class Tangent:
     values: Tensor
     factors: list[Factor]
 
-    def kernel(self, other: "Tangent | None" = None) -> Tensor:
+    def kernel(self, other: Tangent | None = None) -> Tensor:
         """J Jᵀ, or J J_otherᵀ."""
         if other is None and len(self.values) > _BLOCK:
             return self._mirrored_kernel()
@@ -80,7 +80,7 @@ class Tangent:
             start = end + rows * factor.bias
         return total
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Tangent":
+    def map(self, change: Callable[[Tensor], Tensor]) -> Tangent:
         """The tangent with `change` applied to every per-row tensor."""
         factors = [Factor(change(f.inputs), change(f.gradients), f.bias) for f in self.factors]
         return Tangent(change(self.values), factors)

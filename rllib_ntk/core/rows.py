@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rllib_ntk.core.kernel import Tangent, linearise
 from rllib_ntk.core.process_group import SOLO, ProcessGroup
 
-CellLogits = Callable[[Tensor], Tensor]
+type CellLogits = Callable[[Tensor], Tensor]
 """Maps the network's outputs to logits over cells: the actions, or the pieces of a Box action space."""
 
 _ABSENT = -1e30
@@ -34,14 +34,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self.target)
 
-    def __getitem__(self, index: Tensor | slice) -> "Rows":
+    def __getitem__(self, index: Tensor | slice) -> Rows:
         return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
 
-    def to(self, device: torch.device) -> "Rows":
+    def to(self, device: torch.device) -> Rows:
         return Rows(*(getattr(self, field.name).to(device) for field in fields(self)))
 
     @staticmethod
-    def join(parts: Sequence["Rows"]) -> "Rows":
+    def join(parts: Sequence[Rows]) -> Rows:
         return Rows(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
 
     @torch.no_grad()

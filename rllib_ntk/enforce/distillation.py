@@ -68,7 +68,7 @@ class Distillation:
         self.policy.load_weights(self.trained.weights())
         return False
 
-    def _has_gained(self, loss: "_Loss") -> bool:
+    def _has_gained(self, loss: _Loss) -> bool:
         policy, losses = self.policy, []
         if not project(policy.network.mlp, policy.head.cell_logits, point_rows(policy)).converged:
             return False

@@ -15,6 +15,8 @@ from typing import Any
 
 from rllib_ntk.errors import InputError, hint
 
+# The command that Gymnasium advises fails on Python 3.14.
+BOX2D = "pip install swig setuptools && pip install --no-build-isolation box2d-py"
 _FILE_MODULE_PREFIX = "_rllib_ntk_file_"
 _searched: list[str] = []  # the folders this module has put on sys.path
 _latest: list[str] = []  # the last that it was asked for, which may have been there already
@@ -77,6 +79,8 @@ def import_home(home: str, folder: Path | None) -> ModuleType:
             raise InputError(
                 f"env: there is no module {home!r}. Install it, or put it in {base}.{near}"
             ) from None
+        if "Box2D" in (getattr(each, "name", None) for each in (error, error.__cause__)):
+            raise InputError(f"env: this needs Box2D, which is built from source. Run `{BOX2D}`.") from None
         raise InputError(f"env: importing {home!r} failed with {describe(error)}") from error
 
 

@@ -1,6 +1,7 @@
 """Turning `env_config` into a constructor's keyword arguments, refusing what would be misread."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -21,6 +22,11 @@ AS_CONTEXT: ContextVar[Callable[[dict[str, Any]], Any]] = ContextVar("as_context
 """Turns settings into the one argument that RLlib's convention gives an environment. A runner sets its own."""
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """The user's annotations may name types that only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def _takes_all(creator: Callable[..., Any], parameters: list[inspect.Parameter]) -> bool:
     """RLlib's convention is all settings in one dict. A function that needs one argument is taken to follow it."""
     first, *others = parameters
@@ -35,7 +41,7 @@ def _takes_all(creator: Callable[..., Any], parameters: list[inspect.Parameter])
 def takes(creator: Callable[..., Any], name: str) -> bool:
     """Whether it has a parameter of that name."""
     try:
-        return name in inspect.signature(creator).parameters
+        return name in parameters_of(creator)
     except ValueError:
         return False
 
@@ -43,7 +49,7 @@ def takes(creator: Callable[..., Any], name: str) -> bool:
 def keywords_for(creator: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
     """The keyword arguments to call `creator` with."""
     try:
-        parameters = list(inspect.signature(creator).parameters.values())
+        parameters = list(parameters_of(creator).values())
     except ValueError:  # a compiled class may have no signature
         return given
     defaults = {p.name: p.default for p in parameters if p.kind in _BY_NAME}
@@ -106,9 +112,7 @@ def check_highway_parts(env: Any, config: Mapping[str, Any]) -> None:
             p.name: p.default
             for base in reversed(type(getattr(env, f"{part}_type")).__mro__[:-1])
             if "__init__" in vars(base)
-            for p in list(inspect.signature(vars(base)["__init__"]).parameters.values())[
-                2:
-            ]  # after self and env
+            for p in list(parameters_of(vars(base)["__init__"]).values())[2:]  # after self and env
             if p.kind in _BY_NAME
         }
         # Some of highway-env's own defaults hold keys that nothing reads; a copy of them is no mistake.

@@ -17,7 +17,7 @@ from rllib_ntk.envs import importing
 from rllib_ntk.envs.keywords import check_highway_parts, is_highway, keywords_for, takes
 from rllib_ntk.errors import EnvironmentFault, InputError, hint
 
-EnvSource = str | EnvSpec | Callable[..., Any]
+type EnvSource = str | EnvSpec | Callable[..., Any]
 
 FROM_PYTHON = "(given in Python)"  # what a run records for an environment that has no import path
 

@@ -38,7 +38,7 @@ class Ellipse:
         across = (dy * self._cos - dx * self._sin) / (self.semi_axes[1] + margin)
         return along * along + across * across <= 1
 
-    def patches(self) -> list["Patch"]:
+    def patches(self) -> list[Patch]:
         from matplotlib import patches
 
         return [
@@ -58,7 +58,7 @@ class Rectangles:
                 return True
         return False
 
-    def patches(self) -> list["Patch"]:
+    def patches(self) -> list[Patch]:
         from matplotlib.patches import Rectangle
 
         return [Rectangle((left, low), right - left, high - low) for left, right, low, high in self.parts]
@@ -73,7 +73,7 @@ OBSTACLES: dict[str, Ellipse | Rectangles] = {
 }
 
 
-def draw_map(ax: "Axes") -> None:
+def draw_map(ax: Axes) -> None:
     """Draw the square and the goal, and the obstacles in colours C0 to C4, in the order of `OBSTACLES`."""
     from matplotlib.patches import Circle
 
@@ -157,7 +157,7 @@ def _checked_start(start: Any) -> tuple[float, float]:
     refusal = InputError(f"start is {start!r}; give (x, y), both from 0 to {SIZE:g}.")
     try:
         x, y = np.asarray(start, dtype=np.float64).reshape(2).tolist()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise refusal from None
     if not (0 <= x <= SIZE and 0 <= y <= SIZE):
         raise refusal

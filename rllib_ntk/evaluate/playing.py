@@ -32,7 +32,7 @@ class Played:
     info_seen: frozenset[str] = frozenset()
     time_limit: int | None = None  # the environment's, in steps
 
-    def __add__(self, other: "Played") -> "Played":
+    def __add__(self, other: Played) -> Played:
         return Played(
             self.episodes + other.episodes,
             self.cut + other.cut,

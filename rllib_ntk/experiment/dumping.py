@@ -21,7 +21,7 @@ from rllib_ntk.errors import InputError
 from rllib_ntk.experiment.schema import FORMAT, Experiment
 
 _PACKAGES = ("ray", "torch", "gymnasium", "highway-env", "numpy")
-_SIMULATORS = ("box2d", "mujoco")
+_SIMULATORS = {"box2d": "box2d-py", "mujoco": "mujoco"}  # by the module that Gymnasium keeps their tasks in
 _SELF_REGISTERING = ("gymnasium.", "highway_env.", "rllib_ntk.")
 
 
@@ -128,7 +128,7 @@ def _versions(env: str) -> dict[str, str]:
     """With those of the package that supplies the environment, and of its simulator."""
     spec = registry.get(env.rpartition(":")[2])
     home = str(env if ":" in env or not spec else spec.entry_point).partition(":")[0].split(".")
-    own = [] if home[-1] == "py" else [home[0], *(name for name in _SIMULATORS if name in home)]
+    own = [] if home[-1] == "py" else [home[0], *(_SIMULATORS[name] for name in home if name in _SIMULATORS)]
     if own and home[0] not in ("gymnasium", "rllib_ntk") and not list(metadata.distributions(name=home[0])):
         own += metadata.packages_distributions().get(home[0], [])
     versions = {"rllib-ntk": __version__, "python": platform.python_version()}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from rllib_ntk.errors import InputError
 
-Entry = tuple[str | int, ...]  # keys and list positions, from the top of the document
+type Entry = tuple[str | int, ...]  # keys and list positions, from the top of the document
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Origins:
     def error(self, entry: Entry, message: str) -> InputError:
         return InputError(self.locate(entry) + message)
 
-    def moved(self, entry: Entry, place: str) -> "Origins":
+    def moved(self, entry: Entry, place: str) -> Origins:
         """These origins, with the entry and all within it coming from `place`."""
         kept = {other: old for other, old in self.places.items() if other[: len(entry)] != entry}
         return Origins(self.name, kept | {entry: place})

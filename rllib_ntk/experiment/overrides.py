@@ -9,7 +9,7 @@ from rllib_ntk.errors import InputError, hint
 from rllib_ntk.experiment.origins import Entry, Origins
 from rllib_ntk.experiment.reading import MAX_DEPTH, parse_yaml
 
-Overrides = Mapping[str, Any] | Iterable[str]
+type Overrides = Mapping[str, Any] | Iterable[str]
 
 
 def apply_overrides(data: Any, origins: Origins, overrides: Overrides) -> tuple[Any, Origins]:

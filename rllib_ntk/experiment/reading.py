@@ -146,7 +146,7 @@ class _Builder:
             return text
         try:
             value = self._scalars.constructor.construct_document(ScalarNode(tag, text))
-        except (ValueError, IndexError):  # such as "0x_" and "-_"
+        except ValueError, IndexError:  # such as "0x_" and "-_"
             return text
         return int(value) if _WHOLE_WITH_EXPONENT.fullmatch(text) and abs(value) < 2**53 else value
 

@@ -122,7 +122,7 @@ def _code_folder(data: Mapping[str, Any], folder: Path | None, origins: Origins)
         return folder and Path(folder).resolve()
     try:
         return (Path(folder or ".") / Path(stated).expanduser()).resolve()
-    except (TypeError, ValueError, OSError, RuntimeError):
+    except TypeError, ValueError, OSError, RuntimeError:
         raise origins.error(("code_folder",), f"code_folder: {reprlib.repr(stated)} is not a path.") from None
 
 

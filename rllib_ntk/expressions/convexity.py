@@ -27,7 +27,7 @@ class Curvature(Flag):
     CONCAVE = 2
     AFFINE = 3
 
-    def flipped(self) -> "Curvature":
+    def flipped(self) -> Curvature:
         return {self.CONVEX: self.CONCAVE, self.CONCAVE: self.CONVEX}.get(self, self)
 
 

@@ -11,7 +11,7 @@ from rllib_ntk.expressions.graph import Graph, Node
 from rllib_ntk.expressions.intervals import INTERVAL_OPERATIONS, Interval
 from rllib_ntk.expressions.operations import LARGE, as_printed, operations
 
-Inputs = Callable[[Node], Any]
+type Inputs = Callable[[Node], Any]
 """Gives the values of a step input, such as a part of the action."""
 
 

@@ -16,10 +16,10 @@ class _Affine(NamedTuple):
     offset: float
     size: float  # no term that went into it is larger
 
-    def times(self, factor: float) -> "_Affine":
+    def times(self, factor: float) -> _Affine:
         return _Affine(self.slope * factor, self.offset * factor, self.size * abs(factor))
 
-    def plus(self, other: "_Affine") -> "_Affine":
+    def plus(self, other: _Affine) -> _Affine:
         return _Affine(self.slope + other.slope, self.offset + other.offset, self.size + other.size)
 
 

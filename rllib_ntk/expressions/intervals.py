@@ -11,7 +11,7 @@ import numpy as np
 
 from rllib_ntk.expressions.operations import LARGE, operations
 
-Interval = tuple[Any, Any]
+type Interval = tuple[Any, Any]
 SLACK = 1e-14  # relative; far above the few units in the last place that a library function may be off
 _AT = operations(np)
 

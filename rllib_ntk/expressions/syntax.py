@@ -93,7 +93,7 @@ def read(text: str) -> ast.expr:
     too_deep = InputError(f"it is nested more than {MAX_DEPTH} deep. Split it with define.")
     try:
         tree = ast.parse(source, mode="eval").body
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise too_deep from None
     except SyntaxError as error:
         if "too many nested" in error.msg:

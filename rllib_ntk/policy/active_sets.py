@@ -23,7 +23,7 @@ class ActiveSet(NamedTuple):
         np.ndarray
     )  # [n, factors, width]: a distribution that meets them all. Empty if there are no bounds.
 
-    def rows(self, index: Any) -> "ActiveSet":
+    def rows(self, index: Any) -> ActiveSet:
         return ActiveSet(*(field[index] for field in self))
 
     def by_factor(self) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ from rllib_ntk.spaces.parts import UNBOUNDED
 MAX_CODES = 100_000  # one-hot entries, or radial basis functions
 OUT_OF_RANGE = 10.0  # the input for the largest float32, which sensors give for "nothing in range"
 
-Layer = tuple[Tensor, Tensor]
+type Layer = tuple[Tensor, Tensor]
 """A weight [..., outputs, inputs] and a bias [..., outputs]."""
 
 

@@ -91,7 +91,7 @@ class Policy(nn.Module):
         flat = self.problem.observations.flatten_batch([observation])
         return self.problem.actions.for_env(self._action(flat, guard, rng, deterministic, mask))[0]
 
-    def episode(self) -> "PolicyEpisode":
+    def episode(self) -> PolicyEpisode:
         """Something to `act` with from one reset to the next. It holds what the constraints remember."""
         return PolicyEpisode(self)
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from math import inf
 from pathlib import Path
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.rllib.algorithms.algorithm import Algorithm
@@ -45,9 +45,8 @@ MODULE_FOLDER = (
     f"learner_group/learner/rl_module/{DEFAULT_MODULE_ID}"  # where RLlib's own checkpoints have it
 )
 
-T = TypeVar("T")
 logger = logging.getLogger("rllib_ntk")
-_UNSTOPPED: dict[Path, "ConstrainedPG"] = {}  # the latest to write each folder
+_UNSTOPPED: dict[Path, ConstrainedPG] = {}  # the latest to write each folder
 
 
 class ConstrainedPG(Algorithm):
@@ -192,7 +191,7 @@ class ConstrainedPG(Algorithm):
             self.run.save(self.workers.state())
         return row
 
-    def _recovering(self, action: Callable[[], T]) -> T:
+    def _recovering[T](self, action: Callable[[], T]) -> T:
         """Do it from a whole state. If a learner dies, do it again from the last checkpoint, with new learners."""
         restarts = 0
         while True:
@@ -341,7 +340,7 @@ class ConstrainedPG(Algorithm):
         self.restore_from_path(checkpoint_dir)
 
     @classmethod
-    def from_checkpoint(cls, path: Any, *args: Any, **kwargs: Any) -> "ConstrainedPG":
+    def from_checkpoint(cls, path: Any, *args: Any, **kwargs: Any) -> ConstrainedPG:
         token = FROM_A_CHECKPOINT.set(True)
         try:
             return super().from_checkpoint(

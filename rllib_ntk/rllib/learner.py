@@ -25,7 +25,7 @@ from rllib_ntk.policy.threads import threads_for
 from rllib_ntk.train.finisher import Finisher
 from rllib_ntk.train.trainer import Trainer
 
-Update = tuple[dict[str, Any], dict[str, np.ndarray]]
+type Update = tuple[dict[str, Any], dict[str, np.ndarray]]
 """An update's metrics and, from the first learner, the policy's weights after it."""
 
 

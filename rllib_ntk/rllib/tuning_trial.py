@@ -26,7 +26,7 @@ class SweepTrial(tune.Trainable):
     location: ClassVar[str]
 
     @classmethod
-    def of(cls, sweep: Sweep, location: str) -> type["SweepTrial"]:
+    def of(cls, sweep: Sweep, location: str) -> type[SweepTrial]:
         return type("ConstrainedPGTrial", (cls,), {"sweep": sweep, "location": location})
 
     @classmethod

@@ -12,7 +12,7 @@ from rllib_ntk.spaces.parts import UNBOUNDED, Part, Path, by_key, read_space
 
 MAX_VALUES = 100_000  # of all the discrete parts together
 
-Selection = dict[int, np.ndarray]
+type Selection = dict[int, np.ndarray]
 """A set of actions. For some parts: which values a discrete one may take, or the two ends of a continuous one."""
 
 

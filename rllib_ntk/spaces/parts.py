@@ -13,7 +13,7 @@ import numpy as np
 from rllib_ntk.errors import InputError, hint
 
 UNBOUNDED = 1e30  # environments write "no bound" as the largest float32
-Path = tuple[int | str, ...]
+type Path = tuple[int | str, ...]
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Part:
     kind: str  # "box", "discrete", "multi", "dict" or "tuple"
     shape: tuple[int, ...] = ()
     dtype: str = ""
-    children: tuple[tuple[int | str, "Part"], ...] = ()
+    children: tuple[tuple[int | str, Part], ...] = ()
 
     @cached_property
     def size(self) -> int:
         return sum(child.size for _, child in self.children) if self.children else math.prod(self.shape)
 
-    def leaves(self, path: Path = ()) -> Iterator[tuple[Path, "Part"]]:
+    def leaves(self, path: Path = ()) -> Iterator[tuple[Path, Part]]:
         if not self.children:
             yield path, self
         for key, child in self.children:
@@ -40,7 +40,7 @@ class Part:
         if self.children:
             try:
                 parts = [(child, observation[key], (*path, key)) for key, child in self.children]
-            except (KeyError, IndexError, TypeError):
+            except KeyError, IndexError, TypeError:
                 keys = [key for key, _ in self.children]
                 raise ValueError(
                     f"{address(path)} is {reprlib.repr(observation)}, without the parts {keys}"
@@ -76,7 +76,7 @@ class Part:
             address(path, index, root) for path, part in self.leaves() for index in np.ndindex(part.shape)
         )
 
-    def per_entry(self, of: Callable[["Part"], Any]) -> np.ndarray:
+    def per_entry(self, of: Callable[[Part], Any]) -> np.ndarray:
         """[size]: what `of` says of the array that each entry is in."""
         leaves = [part for _, part in self.leaves()]
         return np.repeat([of(part) for part in leaves], [part.size for part in leaves])

@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import PurePosixPath
-from typing import TypeVar
 
 from pyarrow import fs
 
@@ -26,7 +25,6 @@ _PARTS = (
 )  # fmt: skip
 _FAILURES = (OSError, ValueError, NotImplementedError)
 
-T = TypeVar("T")
 logger = logging.getLogger("rllib_ntk")
 
 
@@ -112,7 +110,7 @@ class MirroredFolder(RunFolder):
         return status.st_mtime_ns, status.st_size
 
 
-def _retried(action: Callable[[], T], pauses: tuple[float, ...]) -> T:
+def _retried[T](action: Callable[[], T], pauses: tuple[float, ...]) -> T:
     for pause in pauses:
         try:
             return action()

@@ -13,7 +13,7 @@ from rllib_ntk.constraints.problem import Problem
 from rllib_ntk.errors import InputError
 from rllib_ntk.storage.progress import Progress
 
-Table = dict[str, np.ndarray]
+type Table = dict[str, np.ndarray]
 
 EPISODES, UPDATES = "episodes.csv", "updates.csv"
 METRICS = (

@@ -17,7 +17,7 @@ from rllib_ntk.policy.policy import Policy
 MAX_BLOCKS = 16
 PROMISING_BLOCKS = 2
 
-Weights = dict[str, np.ndarray]
+type Weights = dict[str, np.ndarray]
 
 
 class Candidates:

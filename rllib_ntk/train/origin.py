@@ -109,7 +109,7 @@ def _without_constraints(problem: Problem) -> Problem:
 
 
 def _if_it_agrees(
-    stack: "Stack", problem: Problem, probes: np.ndarray, given: np.ndarray, log_std: Any
+    stack: Stack, problem: Problem, probes: np.ndarray, given: np.ndarray, log_std: Any
 ) -> Policy | None:
     """`given` may be actions or logits; or, from RLlib, means in half-widths followed by log deviations."""
     actions, (*inner, (weight, bias)), size = problem.actions, stack.layers, problem.actions.size

@@ -49,6 +49,7 @@ class Trainer:
         else:
             self.normaliser.start(starts)
         self.enforcer.start(expected_spread(self.policy.problem, starts, growth=3))
+        self.agent.start()
         return self.metrics()
 
     def update(self, rollout: Rollout, remembered: bool = False) -> dict[str, Any]:

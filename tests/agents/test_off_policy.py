@@ -68,6 +68,19 @@ def test_it_learns_a_task_whose_best_action_pays_1(space, pay):
     assert np.mean([pay(state, policy.act(state, deterministic=True)) for state in states]) > 0.7
 
 
+def test_what_the_points_taught_of_other_states_outlasts_noisy_rewards_and_a_restart():
+    rng, point = np.random.default_rng(0), Point(at={"x": [-0.5, 0.5]}, action=1, at_least=0.99)
+    training, again = (
+        Training(lambda: Plane(lambda *_: rng.normal()), [point], **SETTINGS) for _ in range(2)
+    )
+    states = rng.uniform(-1, 1, (200, 2))
+    assert training.run(6, 100).policy.probs(states)[:, 1].mean() > 0.9
+    again.trainer.agent.prior = None
+    again.trainer.load_state(training.trainer.state())
+    first, second = (each.trainer.agent._prior_logits(states) for each in (training, again))
+    np.testing.assert_array_equal(first, second)
+
+
 def test_points_hold_after_every_update_against_the_reward():
     point = Point(at={"x": [0.2, 0.6]}, action=1, at_least=0.9)
     training = Training(Plane, [point], **SETTINGS).run(8, 100)

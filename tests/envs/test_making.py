@@ -178,3 +178,18 @@ def test_mistakes_are_refused_with_the_fix(tmp_path, env, config, message):
     (tmp_path / "broken.py").write_text("\n1 / 0")
     with pytest.raises(InputError, match=message):
         make_env(env, config, tmp_path)
+
+
+def test_annotations_may_name_types_that_were_never_imported():
+    def make(steps: Unimported = 5) -> Unimported:  # noqa: F821
+        return gymnasium.make("CartPole-v1", max_episode_steps=steps)
+
+    assert make_env(make, {"steps": 7}).spec.max_episode_steps == 7
+
+
+def test_without_box2d_the_message_has_the_command():
+    code = "import sys; sys.modules['Box2D'] = None; from rllib_ntk.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, "check", "lunar-lander"], capture_output=True, text=True
+    )
+    assert done.returncode == 2 and "--no-build-isolation box2d-py" in done.stderr

@@ -79,7 +79,7 @@ def test_values_equal_pythons(expressions):
         for (x, v, _), value in zip(rows.tolist(), expression.evaluate(rows), strict=True):
             try:
                 expected = float(eval(expression.text, PYTHON | {"x": x, "v": v}))
-            except (ArithmeticError, ValueError, TypeError):
+            except ArithmeticError, ValueError, TypeError:
                 continue  # Python has no real value here
             if "**" not in expression.text or min(x, v) > 0:  # abs() would hide a complex power
                 assert value == pytest.approx(expected, rel=1e-7, abs=1e-9), (expression, x, v)

@@ -114,7 +114,7 @@ class HighwayPilot(gymnasium.Env[np.ndarray, Any]):
         return scene.draw()
 
 
-def _reference_road(pilot: Car) -> "ReferenceRoad":
+def _reference_road(pilot: Car) -> ReferenceRoad:
     from rllib_ntk.envs.highway.reference_road import ReferenceRoad  # highway-env is slow to import
 
     return ReferenceRoad(pilot)

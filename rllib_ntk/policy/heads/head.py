@@ -12,7 +12,7 @@ from rllib_ntk.policy.active_sets import ActiveSet
 from rllib_ntk.policy.deciding import Draw
 from rllib_ntk.spaces.actions import ActionLayout
 
-OddsBound = tuple[Tensor, Callable[[Tensor], Tensor]]
+type OddsBound = tuple[Tensor, Callable[[Tensor], Tensor]]
 """Combinations [n, m, outputs] of the outputs, and a bound on the log-odds that rises with their values [n, m]."""
 
 

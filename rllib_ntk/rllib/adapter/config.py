@@ -1,11 +1,10 @@
 """Resolve the constraints against a config's environment, and put the adapter's parts into that config."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.appo import APPOConfig
@@ -17,6 +16,7 @@ from ray.rllib.utils import force_list
 
 from rllib_ntk.cluster.internals import registered_env
 from rllib_ntk.constraints.problem import Problem
+from rllib_ntk.envs.keywords import parameters_of
 from rllib_ntk.errors import InputError, hint, in_entry
 from rllib_ntk.experiment.loading import experiment_from
 from rllib_ntk.policy.guard import Guard
@@ -26,10 +26,8 @@ from rllib_ntk.rllib.adapter.module import Guarded
 from rllib_ntk.spaces.actions import ActionLayout
 from rllib_ntk.spaces.observations import ObservationLayout
 
-C = TypeVar("C", bound=AlgorithmConfig)
 
-
-def constrain(
+def constrain[C: AlgorithmConfig](
     config: C,
     constraints: Sequence[Any] | Mapping[str, Sequence[Any]] = (),
     *,
@@ -88,7 +86,7 @@ def _connectors(
     problems: dict[str, Problem], others: Any, env: Any, spaces: Any = None, device: Any = None
 ) -> list[Any]:
     """Ours goes first, since the others may overwrite the observations."""
-    arguments = (env, spaces, device)[: 1 if others and len(inspect.signature(others).parameters) == 1 else 3]
+    arguments = (env, spaces, device)[: 1 if others and len(parameters_of(others)) == 1 else 3]
     return [NoteConstraints(problems), *(force_list(others(*arguments)) if others else ())]
 
 

@@ -10,7 +10,7 @@ from rllib_ntk.constraints.problem import MAX_SHOWN, Condition, Problem
 from rllib_ntk.evaluate.phrases import counted
 from rllib_ntk.policy.guard import Guard
 
-Note = dict[str, Any]
+type Note = dict[str, Any]
 
 MAX_PAIRS = 8  # of opposed conditions, for each condition, that are tried for touching
 _SAMPLE, _NEAREST, _HALVINGS = 200, 16, 14

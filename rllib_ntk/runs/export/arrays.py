@@ -25,10 +25,10 @@ class Tape:
         self.constants: dict[Any, TensorProto] = {}
         self._numbers = count()
 
-    def new(self, dtype: int) -> "Value":
+    def new(self, dtype: int) -> Value:
         return Value(self, f"v{next(self._numbers)}", dtype)
 
-    def value(self, given: Any) -> "Value":
+    def value(self, given: Any) -> Value:
         """A Python number becomes float64; an array keeps its type."""
         if isinstance(given, Value):
             return given
@@ -38,7 +38,7 @@ class Tape:
             self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
         return Value(self, self.constants[key].name, self.constants[key].data_type)
 
-    def include(self, model: ModelProto, argument: "Value", dtype: int) -> "Value":
+    def include(self, model: ModelProto, argument: Value, dtype: int) -> Value:
         """Apply another model, of one input and one output."""
         graph = compose.add_prefix_graph(model.graph, f"m{next(self._numbers)}/")
         self.nodes += [helper.make_node("Identity", [argument.name], [graph.input[0].name]), *graph.node]
@@ -46,8 +46,8 @@ class Tape:
         return Value(self, graph.output[0].name, dtype)
 
     def repeat(
-        self, body: Callable[..., Sequence["Value"]], limit: int, go: "Value", *state: "Value"
-    ) -> list["Value"]:
+        self, body: Callable[..., Sequence[Value]], limit: int, go: Value, *state: Value
+    ) -> list[Value]:
         """While `go`, and at most `limit` times: `go, *state = body(*state)`."""
         outer, self.nodes = self.nodes, []
         inputs = [self.new(TensorProto.INT64), self.new(boolean), *(self.new(part.dtype) for part in state)]
@@ -59,7 +59,7 @@ class Tape:
         self.nodes.append(helper.make_node("Loop", reads, writes, body=graph))
         return results
 
-    def graph(self, arguments: list[Any], results: dict[str, tuple["Value", int, list[Any]]]) -> GraphProto:
+    def graph(self, arguments: list[Any], results: dict[str, tuple[Value, int, list[Any]]]) -> GraphProto:
         """The whole graph, with `results` of the given names, types and shapes."""
         casts = [
             helper.make_node("Cast", [value.name], [name], to=kind)
@@ -73,14 +73,14 @@ class Tape:
         )
 
 
-def _declared(values: Sequence["Value"], scalars: int) -> list[Any]:
+def _declared(values: Sequence[Value], scalars: int) -> list[Any]:
     return [
         helper.make_tensor_value_info(value.name, value.dtype, [] if i < scalars else None)
         for i, value in enumerate(values)
     ]
 
 
-def apply(op: str, *arguments: Any, dtype: int | None = None, **attributes: Any) -> "Value":
+def apply(op: str, *arguments: Any, dtype: int | None = None, **attributes: Any) -> Value:
     """One node. Its result has the type of its first argument unless `dtype` is given."""
     tape = next(argument.tape for argument in arguments if isinstance(argument, Value))
     values = [tape.value(argument) for argument in arguments]
@@ -89,21 +89,21 @@ def apply(op: str, *arguments: Any, dtype: int | None = None, **attributes: Any)
     return result
 
 
-def _function(op: str, dtype: int | None = None) -> Callable[..., "Value"]:
+def _function(op: str, dtype: int | None = None) -> Callable[..., Value]:
     return lambda *arguments: apply(op, *arguments, dtype=dtype)
 
 
-def _folding(function: Callable[..., "Value"], on_arrays: Any) -> Callable[..., "Value"]:
+def _folding(function: Callable[..., Value], on_arrays: Any) -> Callable[..., Value]:
     """Where all arguments are constants, there is nothing to write down."""
     return lambda *arguments: (function if any(isinstance(each, Value) for each in arguments) else on_arrays)(
         *arguments
     )
 
 
-def _arithmetic(op: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
+def _arithmetic(op: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
     """An operator and its reflection. As in NumPy, a truth counts as 0 or 1."""
 
-    def operator(*arguments: Any) -> "Value":
+    def operator(*arguments: Any) -> Value:
         truths = [isinstance(argument, Value) and argument.dtype == boolean for argument in arguments]
         return apply(op, *(x.to(float64) if truth else x for x, truth in zip(arguments, truths, strict=True)))
 
@@ -135,12 +135,12 @@ class Value:
     def __ne__(self, other: Any) -> Any:
         return ~(self == other)
 
-    def __mod__(self, other: "Value") -> "Value":
+    def __mod__(self, other: Value) -> Value:
         """With the divisor's sign, as in Python. ONNX gives it the dividend's."""
         rest = apply("Mod", self, other, fmod=1)
         return where((rest != 0) & ((rest < 0) != (other < 0)), rest + other, rest)
 
-    def __getitem__(self, index: tuple[Any, ...]) -> "Value":
+    def __getitem__(self, index: tuple[Any, ...]) -> Value:
         """Each entry is a slice, None, a position or an array of positions. Or the index is `[..., None]`."""
         if index[0] is Ellipsis:
             return apply("Unsqueeze", self, np.array([-1]))
@@ -155,28 +155,28 @@ class Value:
             axis += not isinstance(entry, int | np.integer)
         return result
 
-    def to(self, dtype: int) -> "Value":
+    def to(self, dtype: int) -> Value:
         return apply("Cast", self, dtype=dtype, to=dtype)
 
-    def clip(self, min: float | None = None, max: float | None = None) -> "Value":
+    def clip(self, min: float | None = None, max: float | None = None) -> Value:
         raised = self if min is None else maximum(self, min)
         return raised if max is None else minimum(raised, max)
 
-    def sum(self, axis: int) -> "Value":
+    def sum(self, axis: int) -> Value:
         return apply("ReduceSum", self, np.array([axis]), keepdims=0)
 
-    def any(self, axis: int) -> "Value":
+    def any(self, axis: int) -> Value:
         return self.to(float64).sum(axis) > 0
 
-    def all(self, axis: int) -> "Value":
+    def all(self, axis: int) -> Value:
         return ~(~self).any(axis)
 
     @property
-    def mT(self) -> "Value":
+    def mT(self) -> Value:
         """A stack of matrices, each transposed."""
         return apply("Transpose", self, perm=[0, 2, 1])
 
-    def detach(self) -> "Value":
+    def detach(self) -> Value:
         return self
 
 

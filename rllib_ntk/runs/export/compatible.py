@@ -18,7 +18,7 @@ MAX_SETS = 4096
 MAX_CHECKS = 10_000  # most of them a linear program
 OWN_WITNESSES = 4096
 
-Members = tuple[bool, ...]
+type Members = tuple[bool, ...]
 logger = logging.getLogger("rllib_ntk")
 
 
