@@ -29,8 +29,8 @@ MOST_REUSE, LEAST_REUSE = 2.0, 0.5  # gradient steps for each step
 REUSE_STEPS = 5000  # after which they begin to fall
 FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
 FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.02, 8000  # in deviations of the advantage
+FIRST_WITH_PRIOR = 1.0  # a warm softmax then falls back on knowledge, and not on chance
 KEPT = 0.9  # of the logits, in their own target: they average the critics' noise, and not its winners
-PRIOR_WEIGHT = 3.0
 LOOKAHEAD, ACTOR_EVERY = 3, 2
 PESSIMISM = 1.0
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
@@ -114,7 +114,8 @@ class OffPolicy(Agent):
     def update(self, rollout: Rollout) -> dict[str, float]:
         so_far, centre = self.lagrangian.env_steps + self.settings.head_start, self.centring.after(rollout)
         self.policy.head.set_deviation(max(LAST_STD, FIRST_STD * min(1, STD_STEPS / so_far)))
-        temperature = max(LAST_TEMPERATURE, FIRST_TEMPERATURE / (1 + so_far / TEMPERATURE_STEPS))
+        first = FIRST_WITH_PRIOR if self.prior else FIRST_TEMPERATURE
+        temperature = max(LAST_TEMPERATURE, first / (1 + so_far / TEMPERATURE_STEPS))
         reuse = self.settings.replay_ratio or np.clip(
             MOST_REUSE * math.sqrt(REUSE_STEPS / so_far), LEAST_REUSE, MOST_REUSE
         )
@@ -205,7 +206,7 @@ class OffPolicy(Agent):
     def _prior_logits(self, states: np.ndarray) -> Tensor:
         if self.prior is None:
             return torch.zeros(len(states), 1, device=self.policy.device)
-        return PRIOR_WEIGHT * self.prior(self.policy.tensor(states))[:, self.actions.ordered :].float()
+        return self.prior(self.policy.tensor(states))[:, self.actions.ordered :].float()
 
     def _weights(self, batch: Batch) -> Tensor:
         """[signals]: those that sum the critics' outputs to Q_λ, scaled so that its advantages are of size 1."""

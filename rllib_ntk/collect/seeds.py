@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-type Purpose = Literal["learner", "runner", "selection", "judging", "evaluating", "repair"]
+Purpose = Literal["learner", "runner", "selection", "judging", "evaluating", "repair"]
 
 
 def stream(seed: int, purpose: Purpose, *indices: int) -> np.random.SeedSequence:

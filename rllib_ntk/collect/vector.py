@@ -117,7 +117,7 @@ class VectorCollector(Collector):
                 )
         if any(limit.once for limit in self.problem.limits):
             for place in np.flatnonzero(self.timesteps[recorded] == 0).tolist():
-                first = self.observations[recorded[place]], row_of(self.info, recorded[place])
+                first = self.observations[recorded[place]], row_of(self.info, int(recorded[place]))
                 trace.outside[trace.size + place] = self.problem.costs.at_start(*first)
         result = self._call(self.env.step, self.problem.actions.root.batch(self.applied))
         observations, rewards, terminated, truncated, info = self._unpacked(result)
@@ -188,7 +188,7 @@ class VectorCollector(Collector):
 
     def _check(self, rows: np.ndarray) -> None:
         if (bad := self.layout.invalid(rows)).any():
-            row, i = np.argwhere(bad)[0]
+            row, i = np.argwhere(bad)[0].tolist()
             found = f"{self.layout.names[i]} = {rows[row, i]:g}"
             raise self._fault(f"gave an observation with {found}, which must be {self.layout.allowed(i)}")
 

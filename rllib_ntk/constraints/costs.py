@@ -69,7 +69,8 @@ class Costs:
             rows,
             strict=True,
         )
-        return np.array([self.read(*step, row_of(info, row), seen) for *step, row in each])  # type: ignore[call-arg]
+        by_row = [self.read(*step, row_of(info, row), seen) for *step, row in each]  # type: ignore[call-arg]
+        return np.array(by_row)
 
     @property
     def features(self) -> list[int]:

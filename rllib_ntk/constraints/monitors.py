@@ -20,7 +20,7 @@ def span_of(parser: Parser, position: int) -> tuple[float, float]:
     """The least and the greatest value of a node, as far as the spaces tell."""
     program, actions, layout = Program(parser.graph, [position]), parser.actions, parser.observations
     ends = np.clip([actions.low, actions.high], -LARGE, LARGE)
-    ranges = [
+    ranges: list[Any] = [
         tuple(
             ends[:, node.value]
             if node.op == "action"

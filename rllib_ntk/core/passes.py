@@ -61,7 +61,8 @@ class Branches(nn.Module):
     def __init__(self, spans: Sequence[slice], stacks: Sequence[nn.Sequential], inputs: int) -> None:
         super().__init__()
         self.spans, self.registered, self.stacks = spans, nn.ModuleList(stacks), list(stacks)
-        unread = np.delete(np.arange(inputs), np.r_[tuple(spans)])
+        unread = np.arange(inputs)
+        unread = np.delete(unread, np.concatenate([unread[span] for span in spans]))
         self.register_buffer("rest", torch.from_numpy(unread), persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:

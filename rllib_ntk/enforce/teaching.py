@@ -45,11 +45,11 @@ class Teacher:
         self.policy, self.group = policy, group
         target = np.array([condition.target for condition in conditions], float)
         equal = np.array([condition.equal for condition in conditions], bool) & (target < 1)
-        taught = np.where(
-            target < 1, logit(np.minimum(target, 1 - 1e-9)) + margin * ~equal, logit(np.array(MASK_TAUGHT_TO))
-        )
+        odds = logit(np.minimum(target, 1 - 1e-9)) + margin * ~equal
+        taught = np.where(target < 1, odds, logit(np.array(MASK_TAUGHT_TO)))
         ceiling = logit(np.minimum(target + EXTRA_PROBABILITY, 1 - 1e-9))
-        taught = np.maximum(taught, np.minimum(taught + extra * ~equal, ceiling))
+        further = np.minimum(taught + extra * ~equal, ceiling)
+        taught = np.maximum(taught, further)
         sides = np.array([condition.sides for condition in conditions], np.int8).reshape(
             -1, policy.problem.cells.count
         )

@@ -155,7 +155,7 @@ class ObservationLayout:
     def check_rows(self, rows: np.ndarray) -> None:
         bad = self.invalid(rows)
         if bad.any():
-            row, i = np.argwhere(bad)[0]
+            row, i = np.argwhere(bad)[0].tolist()
             raise InputError(
                 f"{self.names[i]} is {rows[row, i]:g} in observation {row}; it must be {self.allowed(i)}."
             )

@@ -81,10 +81,9 @@ class Product(Head):
         )[:, normal]
         self._means = actions.outputs[part[normal]]
         option = normal.sum() + actions.outputs[part] - self.count + position
-        columns = np.append(
-            np.where(normal, normal.cumsum() - 1, np.where(actions.is_ordered[part], -1, option)), -1
-        )
-        self._columns = columns[cells.pieces]
+        option[actions.is_ordered[part]] = -1
+        columns = np.where(normal, normal.cumsum() - 1, option)
+        self._columns = np.append(columns, -1)[cells.pieces]
         self._is_cut = np.append(~actions.whole[part], False)[cells.pieces]
 
     def _widest_std(self, problem: Problem) -> np.ndarray:

@@ -50,8 +50,8 @@ def _one_factor(
     if (
         legal is not None
     ):  # it matters only through which atoms it empties, so each atom gets a mask that ranks first
-        atoms = np.unique([bound.cells for bound in bounds], axis=1, return_inverse=True)[1].ravel()
-        atoms = atoms == np.arange(atoms.max() + 1)[:, None]
+        owner = np.unique([bound.cells for bound in bounds], axis=1, return_inverse=True)[1].ravel()
+        atoms = owner == np.arange(owner.max() + 1)[:, None]
         bounds = [*(Bound(~atom, 1, False) for atom in atoms), *bounds]
         fired = [*(~(legal & atom).any(1) for atom in atoms), *fired]
     kept, listed = _kept(fired, *compatible_sets(bounds))

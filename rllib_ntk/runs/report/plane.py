@@ -65,9 +65,10 @@ def _extent(policy: Policy, statistics: dict[str, Any]) -> tuple[np.ndarray, np.
         centre[bounded], reach[bounded] = (layout.low[bounded] + layout.high[bounded]) / 2, np.inf
     corners = [corner for condition in problem.conditions if condition.box for corner in condition.box]
     named = np.vstack([problem.points.states, *corners, centre])
-    room = 0.1 * np.ptp(named, axis=0)
-    low = np.maximum(np.minimum(centre - reach, named.min(0) - room), np.minimum(layout.low, named.min(0)))
-    high = np.minimum(np.maximum(centre + reach, named.max(0) + room), np.maximum(layout.high, named.max(0)))
+    least, most, room = named.min(0), named.max(0), 0.1 * np.ptp(named, axis=0)
+    low, high = np.minimum(centre - reach, least - room), np.maximum(centre + reach, most + room)
+    floor, ceiling = np.minimum(layout.low, least), np.maximum(layout.high, most)
+    low, high = np.maximum(low, floor), np.minimum(high, ceiling)
     return centre, low, high
 
 

@@ -58,7 +58,7 @@ class _Drawing:
     def __init__(self, policy: Policy, plane: Plane) -> None:
         self.problem, self.plane, states = policy.problem, plane, plane.states()
         self.values, self.fired = response(policy, states), self.problem.fired(states)
-        self.visible = np.flatnonzero(self.fired.any(0))[:MAX_OUTLINES]
+        self.visible = np.flatnonzero(self.fired.any(0))[:MAX_OUTLINES].tolist()
 
     def likeliest(self) -> Chart:
         best = self.values.argmax(1)
@@ -70,7 +70,7 @@ class _Drawing:
         axes = self._axes()
         self._image(axes, 1 - strength + strength * to_rgba_array(COLOURS)[palette[best], :3])
         self._mark(axes)
-        legend = [(self.problem.actions.label(i), COLOURS[palette[i]]) for i in shown]
+        legend = [(self.problem.actions.label(i), COLOURS[palette[i]]) for i in shown.tolist()]
         if np.count_nonzero(areas) > len(shown):
             legend.append(("others", COLOURS[-1]))
         return Chart("The likeliest action", "Stronger colour is higher probability.", axes, legend)
@@ -90,7 +90,9 @@ class _Drawing:
         self._mark(axes, only=cells)
         chosen = np.flatnonzero(cells)
         named = (name for name, values in actions.names.items() if values == tuple(chosen + actions.start))
-        label = next(named, " or ".join(map(actions.label, chosen[:4])) + " or …" * (len(chosen) > 4))
+        label = next(
+            named, " or ".join(map(actions.label, chosen[:4].tolist())) + " or …" * (len(chosen) > 4)
+        )
         return Chart(f"Probability of {label}", "With any constraints that ask for it.", axes)
 
     def mean(self, dimension: int, centre: float) -> Chart:
