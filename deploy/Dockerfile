@@ -15,7 +15,8 @@ COPY --chown=1000:100 pyproject.toml constraints.txt README.md LICENSE /home/ray
 COPY --chown=1000:100 rllib_ntk /home/ray/rllib-ntk/rllib_ntk
 COPY --chown=1000:100 tune_configs /home/ray/tune_configs
 # Every node of a cluster must run the same Ray, so pip may not move it.
-RUN pip install --no-cache-dir -c /home/ray/rllib-ntk/constraints.txt "ray[rllib,default]==${RAY_VERSION}" /home/ray/rllib-ntk
+RUN pip install --no-cache-dir -c /home/ray/rllib-ntk/constraints.txt "ray[rllib,default]==${RAY_VERSION}" swig setuptools /home/ray/rllib-ntk \
+    && pip install --no-cache-dir -c /home/ray/rllib-ntk/constraints.txt --no-build-isolation box2d-py
 
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 WORKDIR /home/ray
