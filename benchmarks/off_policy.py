@@ -26,9 +26,9 @@ from benchmarks.suite import FILES, TASKS, count, outcome
 THREE = SEEDS[:3]
 STEPS = dict.fromkeys(("half-cheetah", "walker", "ant", "hopper"), 250_000)
 STEPS |= {"mountain-car": 30_000, "lander-crashes": 100_000, "lake-holes": 100_000}
-TO_LEARN = {  # the environment, the return to reach, our steps, and those after which SAC is stopped
-    "pendulum-alone": ("Pendulum-v1", -200, 6000, 20_000),
-    "continuous-lander": ("LunarLanderContinuous-v3", 200, 30_000, 60_000),
+TO_LEARN = {  # the environment, the return to reach, our steps, those after which SAC is stopped, and its seeds
+    "pendulum-alone": ("Pendulum-v1", -200, 6000, 20_000, THREE),
+    "continuous-lander": ("LunarLanderContinuous-v3", 200, 30_000, 60_000, THREE[:1]),  # 20 minutes a run
 }
 BALL_STEPS = 110_000
 
@@ -101,16 +101,14 @@ def unconstrained(name: str, seed: int) -> Path:
 
 def beside_sac() -> None:
     rows, start_up = [], start_up_seconds()
-    for name, (env, target, _, most) in TO_LEARN.items():
+    for name, (env, target, _, most, seeds) in TO_LEARN.items():
         ours = [
             _reached(folder, target, SHORT_WINDOW) for folder in each(partial(unconstrained, name), THREE)
         ]
-        theirs = each(partial(sac, env, most), THREE)
-        arrived = sum(run["status"] == "reached" for run in theirs)
+        theirs = each(partial(sac, env, most), seeds)
+        short = sum(run["status"] != "reached" for run in theirs)
         rows.append(_row(f"{env} to {target}: ours".replace(" -", " −"), ours, start_up))
-        label = "Zoo SAC" + f", of which {len(THREE) - arrived} were stopped short of it" * (
-            arrived < len(THREE)
-        )
+        label = "Zoo SAC" + f", {short} of {len(theirs)} stopped short of it" * bool(short)
         rows.append(_row(label, [(run["env_steps"], run["cpu_seconds"]) for run in theirs]))
     publish("beside-sac", rows)
 
