@@ -1,7 +1,8 @@
 """How training went, against environment steps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -67,7 +68,7 @@ def binned(table: Table, column: str, bins: int) -> tuple[np.ndarray, list[np.nd
 
 def band(tables: Sequence[Table], column: str) -> np.ndarray | None:
     """Rows of steps, centre, low and high. Over several runs the band is their range; of one, its deciles."""
-    statistic: Callable[[np.ndarray], float] = np.min if column == "worst_margin" else np.mean
+    statistic: Any = np.min if column == "worst_margin" else np.mean
     curves = []
     for table in tables:
         steps, parts = binned(table, column, _bins(table)) if column in table else ((), [])
