@@ -111,7 +111,7 @@ class PolicyGradient(Agent):
                 for at in range(first, last, piece) or [first]:  # an empty shard has a gradient too
                     mine = slice(at, min(at + piece, last))
                     inputs, actions, cells, old_logp, weights = (each[mine] for each in shuffled)
-                    outputs = policy.network.mlp(encode(inputs))
+                    outputs = policy.network.in_training(encode(inputs))
                     logp, entropy = policy.head.evaluate(
                         outputs, actions, cells, active and active.rows(order[mine])
                     )

@@ -106,9 +106,8 @@ class _Loss:
         rows, others = (
             self.policy.tensor(rng.integers(len(pool), size=count)) for pool in (self.flagged, self.free)
         )
-        taught, imitating = self.policy.network.mlp(torch.cat([self.flagged[rows], self.free[others]])).chunk(
-            2
-        )
+        inputs = torch.cat([self.flagged[rows], self.free[others]])
+        taught, imitating = self.policy.network.in_training(inputs).chunk(2)
         points, most = self.points, count // STATES_PER_POINT
         if len(points) > most:
             points = points[self.policy.tensor(rng.integers(len(points), size=most))]

@@ -83,7 +83,9 @@ class Teacher:
         """The mean hinge loss of these `point_rows`."""
         if not len(rows):
             return 0.0
-        odds = log_odds(self.policy.head.cell_logits(self.policy.network.mlp(rows.inputs)), rows.cells)
+        odds = log_odds(
+            self.policy.head.cell_logits(self.policy.network.in_training(rows.inputs)), rows.cells
+        )
         return rows.miss(odds).relu().mean().to(rows.inputs.dtype)
 
     @torch.no_grad()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rllib_ntk.constraints.callables import Call
 from rllib_ntk.core.passes import linear_stack
+from rllib_ntk.core.wide_layers import is_wide, through
 from rllib_ntk.errors import InputError
 from rllib_ntk.policy.convolutions import convolutions
 from rllib_ntk.policy.encoder import Encoder
@@ -43,9 +44,18 @@ class Network(nn.Module):
         # In eval mode throughout: a bound on a probability means nothing under dropout or batch statistics.
         self.mlp = build(self.encoder.size, outputs, architecture).to(dtype).eval()
         self._layers = linear_stack(self.mlp)
+        self._has_wide_layers = any(map(is_wide, self._layers or ()))
 
     def forward(self, flat: Tensor) -> Tensor:
         return self.mlp(self.encoder.forward(flat))
+
+    def in_training(self, inputs: Tensor) -> Tensor:
+        """`mlp` of a minibatch of encoded `inputs`."""
+        return (
+            through(self._layers or (), inputs)
+            if self._has_wide_layers and inputs.is_cpu
+            else self.mlp(inputs)
+        )
 
     def first_layer(self) -> tuple[Tensor, Tensor] | None:
         """The weight and bias that can absorb a change of the input scaling, if there are such."""

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rllib_ntk.core.passes import linear_stack
+from rllib_ntk.core.passes import linear_stack, product
 
 UNIT = 2.0**-24
 EXTRA_TERMS = 3  # in each sum: the bias, and rounding the input to float32
 TANH_ERROR = 16 * UNIT  # library implementations are within a few units
 UNDERFLOW, OVERFLOW = 1e-30, 1e37
-FEW_INPUTS = 16
+TURN = 0.7  # of the way. Going all of it makes some other corner weak.
 
 
 class Lines(NamedTuple):
@@ -63,7 +63,7 @@ class Layer(NamedTuple):
     def rounding(self, reach: Tensor) -> Tensor:
         """The largest error of each output, given the largest size of each input."""
         terms = (self.weight.shape[1] + EXTRA_TERMS) * UNIT
-        size = reach @ self.weight.abs().T + self.bias.abs()
+        size = product(reach, self.weight.abs().T) + self.bias.abs()
         return torch.where(
             (size < OVERFLOW) & (terms < 0.5), 2 * terms / (1 - terms) * size + UNDERFLOW, torch.inf
         )
@@ -116,6 +116,21 @@ class Relaxation:
         offset = combinations @ last.bias - _apply(combinations.abs(), self.errors[-1])
         return self._substitute(combinations @ last.weight, offset)
 
+    @property
+    def can_aim(self) -> bool:
+        return self.layers[0].lines is relu_lines
+
+    def aim(self, inputs: Tensor) -> None:
+        """Turn the lower lines of ReLUs towards those that touch them at `inputs`, one in each box.
+
+        Any slope from 0 to 1 keeps a line below a ReLU (Xu et al., 2021).
+        """
+        for depth, (layer, lines) in enumerate(zip(self.layers, self.lines, strict=False)):
+            if layer.lines is not relu_lines:
+                return
+            inputs = product(inputs, layer.weight.T).add_(layer.bias).relu_()
+            self.lines[depth] = lines._replace(lower_slope=lines.lower_slope.lerp(inputs.sign(), TURN))
+
     def least(self, planes: Planes) -> Tensor:
         """[n, m]. By weak duality, adding λ (normal · x − limit) for any λ ≥ 0 keeps a plane below."""
         best = self._least_on_box(planes.slope, planes.offset)
@@ -141,10 +156,31 @@ class Relaxation:
             self._pulls.append(weight.abs())
             middle, spread = self.centre @ weight.T + bias, self.radius @ weight.abs().T + error
             return middle - spread, middle + spread
-        planes = self._substitute(torch.cat([weight, -weight]), torch.cat([bias - error, -bias - error], 1))
-        self._pulls.append(torch.add(*planes.slope.abs().chunk(2, 1)))
-        low, minus_high = self._least_on_box(planes.slope, planes.offset).chunk(2, 1)
-        return low, -minus_high
+        below, above = self._around_second() if depth == 1 else self._around(depth)
+        self._pulls.append(below.slope.abs().add_(above.slope.abs()))
+        low = self._least_on_box(below.slope, below.offset)
+        return low, above.offset + _apply(above.slope, self.centre) + _apply(above.slope.abs(), self.radius)
+
+    def _around(self, depth: int) -> tuple[Planes, Planes]:
+        """Planes below and above each neuron of a hidden layer."""
+        (weight, bias, _), error = self.layers[depth], self.errors[depth]
+        negated = self._substitute(-weight, -bias - error)
+        return self._substitute(weight, bias - error), Planes(-negated.slope, -negated.offset, [])
+
+    def _around_second(self) -> tuple[Planes, Planes]:
+        """`_around(1)`, multiplied in an order that takes half the work and needs no width × width matrix for a box."""
+        (first, second, *_), lines = self.layers, self.lines[0]
+        lower = lines.lower_offset + lines.lower_slope * (first.bias - self.errors[0])
+        upper = lines.upper_offset + lines.upper_slope * (first.bias + self.errors[0])
+
+        def through(slope: Tensor, offset: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+            slopes = product((slope[:, None] * first.weight.T.contiguous()).flatten(0, 1), weight.T)
+            return slopes.unflatten(0, (len(slope), -1)).mT, product(offset, weight.T)
+
+        slope, offset = through(lines.upper_slope + lines.lower_slope, upper + lower, second.weight / 2)
+        tilt, lift = through(lines.upper_slope - lines.lower_slope, upper - lower, second.weight.abs() / 2)
+        offset, lift = offset + second.bias, lift + self.errors[1]
+        return Planes(slope - tilt, offset - lift, []), Planes(slope + tilt, offset + lift, [])
 
     def _substitute(self, slope: Tensor, offset: Tensor) -> Planes:
         """From a function of the deepest activations that have lines so far, back to one of the inputs."""
@@ -159,19 +195,12 @@ class Relaxation:
                 + _apply(rising, lines.lower_offset + lines.lower_slope * (bias - error))
                 + _apply(falling, lines.upper_offset + lines.upper_slope * (bias + error))
             )
-            slope = _through(rising, falling, lines, weight)
+            slope = (rising * lines.lower_slope[:, None]).addcmul_(falling, lines.upper_slope[:, None])
+            slope = product(slope.flatten(0, 1), weight).unflatten(0, slope.shape[:2])
         return Planes(slope, offset, weights)
 
     def _least_on_box(self, slope: Tensor, offset: Tensor) -> Tensor:
         return offset + _apply(slope, self.centre) - _apply(slope.abs(), self.radius)
-
-
-def _through(rising: Tensor, falling: Tensor, lines: Lines, weight: Tensor) -> Tensor:
-    """[n, m, inputs]: the slopes in a layer's inputs, from the two signs of those in its activations."""
-    if rising.dim() == 2 and weight.shape[1] <= FEW_INPUTS:  # in this order, nothing is [n, m, width]
-        lower, upper = (slope[:, None] * weight.T for slope in (lines.lower_slope, lines.upper_slope))
-        return (lower @ rising.T + upper @ falling.T).mT
-    return (rising * lines.lower_slope[:, None]).addcmul_(falling, lines.upper_slope[:, None]) @ weight
 
 
 def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The least probability that the bare network can give a set of actions, over boxes of raw observations."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from rllib_ntk.expressions.halfspaces import Halfspaces
 from rllib_ntk.policy.policy import Policy
-from rllib_ntk.verify.bound_propagation import FEW_INPUTS, Relaxation, layers_of
+from rllib_ntk.verify.bound_propagation import Planes, Relaxation, layers_of
 
 MAX_NUMBERS = 20_000_000  # in the largest matrix that one box needs
 BATCH_NUMBERS, MAX_BATCH = 1_000_000, 512
@@ -51,7 +52,7 @@ class OutputBounds:
         self.halfspaces = halfspaces and self._scaled(halfspaces)
         widths = [encoder.size, *(len(layer.bias) for layer in self.layers)]
         self.numbers = max(widths) * 2 * max(min(widths[:2]), *widths[2:], widths[-1])
-        is_slim = len(self.layers) == 3 and widths[0] <= FEW_INPUTS  # no box has a width × width matrix
+        is_slim = len(self.layers) == 3  # no box has a width × width matrix
         per_box = max(widths) * 2 * max(widths[0], widths[-1]) if is_slim else self.numbers
         self.batch = int(np.clip(BATCH_NUMBERS // per_box, 1, MAX_BATCH))
 
@@ -61,12 +62,13 @@ class OutputBounds:
         outputs = self.policy.network.mlp(relaxation.centre.to(self.policy.network.encoder.dtype))
         combinations, odds_of = self.policy.head.odds_bound(outputs.double(), cells)
         planes = relaxation.below(combinations)
-        with torch.enable_grad():
-            least = relaxation.least(planes).requires_grad_()
-            odds = odds_of(least)
-            (importance,) = torch.autograd.grad(odds.sum(), least)
-        importance = importance.nan_to_num() + 1e-9
-        slope = (importance[:, None] @ planes.slope)[:, 0]
+        least = relaxation.least(planes)
+        odds, importance, slope = _weighed(least, planes, odds_of)
+        if relaxation.can_aim:
+            relaxation.aim(relaxation.centre - slope.sign() * relaxation.radius)  # at the weakest corner
+            planes = relaxation.below(combinations)
+            least = torch.maximum(least, relaxation.least(planes))
+            odds, importance, slope = _weighed(least, planes, odds_of)
         branching_score = (
             relaxation.branching_score(planes, importance) + SLOPE_SCORE * slope.abs() * relaxation.radius
         )
@@ -95,3 +97,14 @@ class OutputBounds:
         limits = limits[useful] - normals @ self.mean + 1e-12 * abs(normals) @ abs(self.mean)
         codes = np.zeros((len(normals), len(self.coded)))
         return torch.from_numpy(np.hstack([normals * self.scale, codes])), torch.from_numpy(limits)
+
+
+@torch.enable_grad()
+def _weighed(
+    least: Tensor, planes: Planes, odds_of: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The odds [n] that the planes' `least` values give, how much each counts [n, m], and their joint slope."""
+    least = least.detach().requires_grad_()
+    odds = odds_of(least)
+    importance = torch.autograd.grad(odds.sum(), least)[0].nan_to_num() + 1e-9
+    return odds.detach(), importance, (importance[:, None] @ planes.slope)[:, 0]

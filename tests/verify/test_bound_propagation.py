@@ -18,8 +18,10 @@ def stack(widths, activation, gain):
     return nn.Sequential(*(part for layer in layers[:-1] for part in (layer, activation())), layers[-1])
 
 
-def least(network, low, high, combinations, halfspaces=None):
+def least(network, low, high, combinations, halfspaces=None, aim=None):
     relaxation = Relaxation(layers_of(network), low.double(), high.double(), halfspaces)
+    if aim is not None:
+        relaxation.aim(aim.double())
     return relaxation.least(relaxation.below(combinations.double()))
 
 
@@ -33,20 +35,25 @@ def test_lines_enclose_the_activation(lines_of, activation):
     assert (activation(z).abs() <= lines.reach).all()
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(
     seed=st.integers(0, 10**6),
     hidden=st.lists(st.integers(1, 24), max_size=3),
     activation=st.sampled_from([nn.ReLU, nn.Tanh]),
     gain=st.sampled_from([1, 5]),
     width=st.sampled_from([0, 1e-6, 0.05, 1, 20]),
+    aims=st.booleans(),
 )
-def test_neither_sampling_nor_descent_goes_below_a_bound(seed, hidden, activation, gain, width):
+def test_neither_sampling_nor_descent_goes_below_a_bound(seed, hidden, activation, gain, width, aims):
     torch.manual_seed(seed)
     network, combinations = stack([3, *hidden, 4], activation, gain), torch.randn(6, 1, 4).double()
     low = torch.randn(6, 3)
     high = low + width * torch.rand(6, 3)
-    bound, states = least(network, low, high, combinations)[:, 0], low + (high - low) * torch.rand(400, 6, 3)
+    aim = torch.where(torch.rand(6, 3) < 0.5, low, high) if aims else None
+    bound, states = (
+        least(network, low, high, combinations, aim=aim)[:, 0],
+        low + (high - low) * torch.rand(400, 6, 3),
+    )
     for step in range(12):
         states = states.clamp(low, high).detach().requires_grad_()
         values = (network(states).double() * combinations[:, 0]).sum(2)
@@ -64,13 +71,22 @@ def test_the_bound_closes_in_as_the_box_shrinks(activation):
 
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
 @pytest.mark.parametrize("hidden", [(9, 7), (9, 7, 8)])
-def test_the_order_for_few_inputs_gives_the_same_bound(hidden, activation, monkeypatch):
+def test_the_second_layers_own_order_gives_the_same_bound(hidden, activation, monkeypatch):
     torch.manual_seed(0)
     low = torch.randn(20, 3)
     boxes = stack([3, *hidden, 2], activation, 2), low, low + torch.rand(20, 3), torch.randn(20, 2, 2)
     fast = least(*boxes)
-    monkeypatch.setattr("rllib_ntk.verify.bound_propagation.FEW_INPUTS", 0)
+    monkeypatch.setattr(Relaxation, "_around_second", lambda self: self._around(1))
     torch.testing.assert_close(fast, least(*boxes), rtol=1e-12, atol=1e-12)
+
+
+def test_aiming_at_the_weakest_corner_tightens_the_bound():
+    """A ReLU on [−1, 2] starts with the line y = x below it."""
+    network = stack([1, 1, 1], nn.ReLU, 1)
+    for parameter, value in zip(network.parameters(), [1, 0, 1, 0], strict=True):
+        parameter.data.fill_(value)
+    box = network, -torch.ones(1, 1), 2 * torch.ones(1, 1), torch.ones(1, 1, 1)
+    assert least(*box) < -0.99 and -0.5 < least(*box, aim=box[1]) <= 0
 
 
 def test_the_allowance_covers_what_float32_loses():
