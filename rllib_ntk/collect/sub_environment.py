@@ -75,7 +75,7 @@ class SubEnvironment:
                 raise self.fault(episode, f"gave {reprlib.repr(info)} as info, which must be a dict")
             info = {} if info is None else dict(info)
         try:
-            reward = float(reward.item() if type(reward) is np.ndarray else reward)
+            reward = float(reward.item() if type(reward) is np.ndarray else reward)  # type: ignore[attr-defined]
             terminated, truncated = bool(terminated), bool(truncated)
         except TypeError, ValueError:
             given = reprlib.repr((reward, terminated, truncated))
