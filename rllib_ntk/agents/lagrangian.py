@@ -75,7 +75,11 @@ class Lagrangian:
             size = len(rollout) / STANDARD_STEPS
             weight = min(1, max(size / 2, len(rollout.episodes) / (len(rollout.episodes) + SMOOTHING)))
             self.controller = self.controller.moved(
-                self._errors(), self._urgency(rollout), step * size**0.5, weight
+                self._errors(),
+                self._urgency(rollout),
+                step * size**0.5,
+                weight,
+                self.repays & self._is_over(),
             )
 
     def weights(self, variances: np.ndarray) -> np.ndarray:
@@ -123,6 +127,10 @@ class Lagrangian:
             (size > 0) & (deviation > 0), np.minimum(size, deviation), np.maximum(size, deviation)
         )
         return np.divide(violation, scale, out=np.sign(violation), where=scale > 0)
+
+    def _is_over(self) -> np.ndarray:
+        """Whether the latest episodes together are over each limit."""
+        return self.signs * (self.window[:, 2:] - self.bounds).sum(0) > 0
 
     def _urgency(self, rollout: Rollout) -> np.ndarray:
         """The share of each violation that counts.

@@ -32,7 +32,7 @@ FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.02, 8000  # in d
 FIRST_WITH_PRIOR = 1.0  # a warm softmax then falls back on knowledge, and not on chance
 KEPT = 0.9  # of the logits, in their own target: they average the critics' noise, and not its winners
 LOOKAHEAD, ACTOR_EVERY = 3, 2
-PESSIMISM = 1.0
+ONE_STEP_ROUND = 32  # gradient steps: a reward travels back only one step in each such round
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
 HUBER, PROBE = 3.0, 1024  # the latter are the rows on which the advantages' sizes are measured
 
@@ -58,7 +58,7 @@ class Guides(NamedTuple):
 class OffPolicy(Agent):
     """Each round fixes multi-step targets, with next actions drawn through the guard, and then descends.
 
-        y = Σ γᵏ r + γⁿ Q(s′, a′), with the lesser of two critics for the reward
+        y = Σ γᵏ r + γⁿ Q(s′, a′), by the mean of two critics; the reward takes the lesser if a part is ordered
         critics: Huber(Q(s, a) − y)
         actor:   −Q_λ(s, μ(s) + noise) for ordered parts
                  cross-entropy to softmax(Q_λ / T + prior) for categorical ones
@@ -121,9 +121,9 @@ class OffPolicy(Agent):
         )
         steps = max(ACTOR_EVERY, round(reuse * len(rollout)))
         room = ROUND_NUMBERS // (self.size * (self.policy.network.encoder.size + self.actions.options))
-        rounds = -(-steps // int(np.clip(room, 1, ROUND_STEPS)))
         # A sum along old steps follows the old policy. That is close to the present one in a Box, but not in a choice.
-        lookahead = 1 if self.actions.options else LOOKAHEAD
+        lookahead, longest = (1, ONE_STEP_ROUND) if self.actions.options else (LOOKAHEAD, ROUND_STEPS)
+        rounds = -(-steps // int(np.clip(room, 1, longest)))
         for _ in range(rounds):
             drawn = self.replay.draw(steps // rounds * self.size, lookahead, centre, self.rng)
             measured = self._round(drawn, temperature, len(rollout))
@@ -180,7 +180,10 @@ class OffPolicy(Agent):
             found.append(chosen(self.critics.forward(inputs), options))
         first, second = torch.cat(found, 1)
         values = (first + second) / 2
-        values[:, 0] -= PESSIMISM * (first - second)[:, 0].abs() / 2
+        if (
+            self.actions.ordered
+        ):  # an actor climbs a critic's errors there. Elsewhere this would only add up to a bias.
+            values[:, 0] -= (first - second)[:, 0].abs() / 2
         return tensor(drawn.sums) + tensor(drawn.discounts) * (
             values * self.critics.deviation + self.critics.mean
         )

@@ -37,14 +37,19 @@ class Controller(NamedTuple):
     recent: np.ndarray
     carried: np.ndarray
 
-    def moved(self, errors: np.ndarray, urgency: np.ndarray, step: float, weight: float) -> Controller:
+    def moved(
+        self, errors: np.ndarray, urgency: np.ndarray, step: float, weight: float, over: np.ndarray
+    ) -> Controller:
         """After `errors`, of which the positive count by `urgency`, and which have this `weight` in the average.
 
         What is clipped off an error is carried to the next steps, or a rare large cost would be undercounted.
+        Where a budget is known to be `over`, negative errors count by `urgency` too. Otherwise, with few episodes to
+        an error, the lucky ones would outweigh the rest, and the multiplier would settle outside the limit.
         """
         due = errors + self.carried
         errors = due.clip(*ERROR_RANGE)
-        carried, errors = (due - errors).clip(0, MAX_CARRIED), np.minimum(errors, urgency * errors)
+        carried = (due - errors).clip(0, MAX_CARRIED)
+        errors = np.where(over | (errors > 0), urgency * errors, errors)
         integral = ascent(self.integral, errors, step).clip(max=MAX_MULTIPLIER)
         return Controller(integral, self.recent + weight * (errors - self.recent), carried)
 
