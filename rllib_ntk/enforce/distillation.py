@@ -20,6 +20,7 @@ from rllib_ntk.policy.policy import Policy
 ROUNDS, MAX_STEPS, MINIBATCH = 4, 4000, 256
 LR = 0.07  # for one hidden layer. A sharp switch takes large weights.
 ENV_STEPS_PER_STEP = 12  # so that a short run has a short ending
+LARGE, MET, HASTE = 50_000, 0.05, 6  # weights; a mean shortfall in log-odds; how much shorter a round then is
 COPIES, MAX_NUMBERS = 8, 30_000_000  # perturbed copies of each visited state, and of all their features
 REGION_STATES = 1024
 STATES_PER_POINT = 4  # in a minibatch. Of more points than that it takes a sample.
@@ -31,7 +32,7 @@ class Distillation:
     """Minimises the shortfalls where a condition fires, plus the KL divergence from the trained policy with its guard.
 
     Call `round` ROUNDS times, unless `steps` is 0. As in DAgger (Ross et al., 2011), each round after the first adds
-    states that the policy visits as it then is.
+    states that the policy visits as it then is. A round that finds a large network obeying is short.
     """
 
     def __init__(
@@ -55,11 +56,10 @@ class Distillation:
         """The last one restores the points. If that fails, or nothing was gained, all is undone and this is False."""
         if explored is not None:
             self.visited = np.concatenate([self.visited, explored])
-        loss, total = (
-            _Loss(self.teacher, self.trained, self.visited, self.memory, self.rng),
-            ROUNDS * self.steps,
-        )
-        for step in range(self.done, self.done + self.steps):
+        loss = _Loss(self.teacher, self.trained, self.visited, self.memory, self.rng)
+        hurries = self.done and len(self.optimiser.flat) >= LARGE and loss.usual_shortfall() < MET
+        total = ROUNDS * self.steps
+        for step in range(self.done, self.done + self.steps, HASTE if hurries else 1):
             share = min(1 - step / total, (step + 1) / 50)
             self.optimiser.step(self.optimiser.gradient(loss(self.rng, MINIBATCH)), share)
         self.done += self.steps
@@ -101,6 +101,13 @@ class _Loss:
             self.wanted = trained.head.imitation(
                 trained.network.mlp(self.free), trained.cell_probabilities(free)
             )
+
+    @torch.no_grad()
+    def usual_shortfall(self) -> float:
+        """The mean, over some of the states where a condition fires."""
+        some = slice(None, None, max(1, len(self.flagged) // (8 * MINIBATCH)))
+        outputs = self.policy.network.mlp(self.flagged[some])
+        return self.teacher.shortfall(outputs, self.kept[some]).item() / len(outputs)
 
     def __call__(self, rng: np.random.Generator, count: int) -> Tensor:
         rows, others = (

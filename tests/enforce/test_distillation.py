@@ -30,6 +30,18 @@ def test_the_network_comes_to_obey_on_fresh_states_and_stays_itself_far_from_the
     assert np.abs(policy.probs(WEST) - before).mean() < 0.05
 
 
+@pytest.mark.parametrize(("met", "steps"), [(distillation.MET, range(100, 400)), (0, [400])])
+def test_a_large_network_that_obeys_takes_fewer_steps(monkeypatch, met, steps):
+    taken, step = [], distillation.Optimiser.step
+    monkeypatch.setattr(distillation.Optimiser, "step", lambda *given: taken.append(step(*given)))
+    monkeypatch.setattr(distillation, "LARGE", 1000)
+    monkeypatch.setattr(distillation, "MET", met)
+    policy = policy_for(spaces.Discrete(3), [RULE], hidden=[64, 64])
+    distil(policy, steps=400)
+    assert len(taken) in steps
+    assert policy.probs(EAST, guard=False)[:, 1].min() > 0.9
+
+
 def test_a_low_bound_that_holds_already_is_left_alone():
     rule = Rule(when="x > 0.5", action=1, at_least=0.2)
     policy = policy_for(spaces.Discrete(3), [rule], initialisation="uniform_policy")
