@@ -28,9 +28,11 @@ FIRST_BATCH, BATCHES, GROWTH = 256, (64, 256), 1 / 100  # steps; the last is a s
 MOST_REUSE, LEAST_REUSE = 2.0, 0.5  # gradient steps for each step
 REUSE_STEPS = 5000  # after which they begin to fall
 FIRST_STD, LAST_STD, STD_STEPS = 0.6, 0.1, 2000
-FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.02, 8000  # in deviations of the advantage
+FIRST_TEMPERATURE, LAST_TEMPERATURE, TEMPERATURE_STEPS = 0.3, 0.005, 8000  # in deviations of the advantage
+COOLING_STEPS = 30_000  # after which it falls faster
 FIRST_WITH_PRIOR = 1.0  # a warm softmax then falls back on knowledge, and not on chance
 KEPT = 0.9  # of the logits, in their own target: they average the critics' noise, and not its winners
+LEAST_KEPT = -6.0  # in log-probability. A rarer choice would get no gradient, however good it had become.
 LOOKAHEAD, ACTOR_EVERY = 3, 2
 ONE_STEP_ROUND = 32  # gradient steps: a reward travels back only one step in each such round
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
@@ -58,7 +60,7 @@ class Guides(NamedTuple):
 class OffPolicy(Agent):
     """Each round fixes multi-step targets, with next actions drawn through the guard, and then descends.
 
-        y = Σ γᵏ r + γⁿ Q(s′, a′), by the mean of two critics; the reward takes the lesser if a part is ordered
+        y = Σ γᵏ r + γⁿ Q(s′, a′), with the lesser of two critics for the reward
         critics: Huber(Q(s, a) − y)
         actor:   −Q_λ(s, μ(s) + noise) for ordered parts
                  cross-entropy to softmax(Q_λ / T + prior) for categorical ones
@@ -115,7 +117,9 @@ class OffPolicy(Agent):
         so_far, centre = self.lagrangian.env_steps + self.settings.head_start, self.centring.after(rollout)
         self.policy.head.set_deviation(max(LAST_STD, FIRST_STD * min(1, STD_STEPS / so_far)))
         first = FIRST_WITH_PRIOR if self.prior else FIRST_TEMPERATURE
-        temperature = max(LAST_TEMPERATURE, first / (1 + so_far / TEMPERATURE_STEPS))
+        temperature = max(
+            LAST_TEMPERATURE, first / (1 + so_far / TEMPERATURE_STEPS) * min(1, COOLING_STEPS / so_far)
+        )
         reuse = self.settings.replay_ratio or np.clip(
             MOST_REUSE * math.sqrt(REUSE_STEPS / so_far), LEAST_REUSE, MOST_REUSE
         )
@@ -180,10 +184,7 @@ class OffPolicy(Agent):
             found.append(chosen(self.critics.forward(inputs), options))
         first, second = torch.cat(found, 1)
         values = (first + second) / 2
-        if (
-            self.actions.ordered
-        ):  # an actor climbs a critic's errors there. Elsewhere this would only add up to a bias.
-            values[:, 0] -= (first - second)[:, 0].abs() / 2
+        values[:, 0] -= (first - second)[:, 0].abs() / 2
         return tensor(drawn.sums) + tensor(drawn.discounts) * (
             values * self.critics.deviation + self.critics.mean
         )
@@ -251,8 +252,9 @@ class OffPolicy(Agent):
                 self.actions.counts[~self.actions.is_ordered].tolist(),
             )
             for own, target in zip(logits.split(sizes, 1), wanted.split(sizes, 1), strict=True):
-                aim = target.to(own.dtype).lerp(own.detach(), KEPT).softmax(1)
-                loss = loss - (aim * own.log_softmax(1)).sum()
+                logp = own.log_softmax(1)
+                aim = target.to(own.dtype).lerp(logp.detach().clamp(min=LEAST_KEPT), KEPT).softmax(1)
+                loss = loss - (aim * logp).sum()
         return loss
 
     def first_layers(self) -> list[Layer]:

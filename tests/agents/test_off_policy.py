@@ -81,6 +81,14 @@ def test_what_the_points_taught_of_other_states_outlasts_noisy_rewards_and_a_res
     np.testing.assert_array_equal(first, second)
 
 
+def test_it_takes_up_a_choice_that_it_had_all_but_ruled_out():
+    training = Training(Plane, **SETTINGS | {"lr": 3e-2}).run(2, 100)
+    training.policy.network.mlp[-1].bias.data[0] -= 60
+    training.trainer.agent.optimiser.load_state({})
+    states = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    assert training.run(12, 100).policy.probs(states)[:, 0].mean() > 0.9
+
+
 def test_points_hold_after_every_update_against_the_reward():
     point = Point(at={"x": [0.2, 0.6]}, action=1, at_least=0.9)
     training = Training(Plane, [point], **SETTINGS).run(8, 100)
