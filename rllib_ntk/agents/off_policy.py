@@ -33,6 +33,10 @@ COOLING_STEPS = 30_000  # after which it falls faster
 FIRST_WITH_PRIOR = 1.0  # a warm softmax then falls back on knowledge, and not on chance
 KEPT = 0.9  # of the logits, in their own target: they average the critics' noise, and not its winners
 LEAST_KEPT = -6.0  # in log-probability. A rarer choice would get no gradient, however good it had become.
+DOUBT_STEPS = (
+    10_000,
+    20_000,
+)  # with only choices to make, pessimism sets in between these, or few would be tried
 LOOKAHEAD, ACTOR_EVERY = 3, 2
 ONE_STEP_ROUND = 32  # gradient steps: a reward travels back only one step in each such round
 ROUND_STEPS, ROUND_NUMBERS = 128, 50_000_000  # the most gradient steps, and inputs, that share their targets
@@ -113,8 +117,12 @@ class OffPolicy(Agent):
             rollout, np.column_stack([rollout.rewards, rollout.costs - allowances]), gammas * goes_on
         )
 
+    @property
+    def _steps_so_far(self) -> int:
+        return self.lagrangian.env_steps + self.settings.head_start
+
     def update(self, rollout: Rollout) -> dict[str, float]:
-        so_far, centre = self.lagrangian.env_steps + self.settings.head_start, self.centring.after(rollout)
+        so_far, centre = self._steps_so_far, self.centring.after(rollout)
         self.policy.head.set_deviation(max(LAST_STD, FIRST_STD * min(1, STD_STEPS / so_far)))
         first = FIRST_WITH_PRIOR if self.prior else FIRST_TEMPERATURE
         temperature = max(
@@ -184,7 +192,8 @@ class OffPolicy(Agent):
             found.append(chosen(self.critics.forward(inputs), options))
         first, second = torch.cat(found, 1)
         values = (first + second) / 2
-        values[:, 0] -= (first - second)[:, 0].abs() / 2
+        pessimism = 1 if self.actions.ordered else float(np.interp(self._steps_so_far, DOUBT_STEPS, (0, 1)))
+        values[:, 0] -= pessimism * (first - second)[:, 0].abs() / 2
         return tensor(drawn.sums) + tensor(drawn.discounts) * (
             values * self.critics.deviation + self.critics.mean
         )
