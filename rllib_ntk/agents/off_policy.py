@@ -12,7 +12,7 @@ from torch.nn.functional import smooth_l1_loss
 from rllib_ntk.agents.action_values import ActionValues, chosen
 from rllib_ntk.agents.agent import Agent, early_correlation, seeded
 from rllib_ntk.agents.centring import Centring
-from rllib_ntk.agents.lagrangian import Lagrangian
+from rllib_ntk.agents.lagrangian import LONGEST_WAIT, Lagrangian
 from rllib_ntk.agents.replay import Replay, Transitions
 from rllib_ntk.collect.collector import Request
 from rllib_ntk.collect.rollout import Rollout
@@ -69,7 +69,7 @@ class OffPolicy(Agent):
         actor:   −Q_λ(s, μ(s) + noise) for ordered parts
                  cross-entropy to softmax(Q_λ / T + prior) for categorical ones
 
-    Q_λ is the reward's Q less the multipliers times the costs'. Noise and T fall with the steps so far. The prior is
+    Q_λ is the reward's Q less the multipliers times the costs'. Noise and T fall with the steps. The prior is
     the network as it first met the points: young critics would otherwise erase what those taught of other states.
     """
 
@@ -96,6 +96,7 @@ class OffPolicy(Agent):
         self.optimiser.max_norm = self.settings.grad_clip
         self.replay, self.centring = Replay(self.settings.replay_steps), Centring(problem)
         self.prior: Network | None = None
+        self.waited = 0  # steps, before the first reward
 
     def start(self) -> None:
         if self.actions.options and len(self.policy.problem.points):
@@ -118,18 +119,24 @@ class OffPolicy(Agent):
         )
 
     @property
-    def _steps_so_far(self) -> int:
-        return self.lagrangian.env_steps + self.settings.head_start
+    def _age(self) -> int:
+        """The steps by which exploration is scheduled. They count from the first reward."""
+        return max(1, self.lagrangian.env_steps + self.settings.head_start - self.waited)
 
     def update(self, rollout: Rollout) -> dict[str, float]:
-        so_far, centre = self._steps_so_far, self.centring.after(rollout)
+        if (
+            self.waited + len(rollout) == self.lagrangian.env_steps < LONGEST_WAIT
+            and not rollout.rewards.any()
+        ):
+            self.waited += len(rollout)
+        so_far, centre = self._age, self.centring.after(rollout)
         self.policy.head.set_deviation(max(LAST_STD, FIRST_STD * min(1, STD_STEPS / so_far)))
         first = FIRST_WITH_PRIOR if self.prior else FIRST_TEMPERATURE
         temperature = max(
             LAST_TEMPERATURE, first / (1 + so_far / TEMPERATURE_STEPS) * min(1, COOLING_STEPS / so_far)
         )
         reuse = self.settings.replay_ratio or np.clip(
-            MOST_REUSE * math.sqrt(REUSE_STEPS / so_far), LEAST_REUSE, MOST_REUSE
+            MOST_REUSE * math.sqrt(REUSE_STEPS / (so_far + self.waited)), LEAST_REUSE, MOST_REUSE
         )
         steps = max(ACTOR_EVERY, round(reuse * len(rollout)))
         room = ROUND_NUMBERS // (self.size * (self.policy.network.encoder.size + self.actions.options))
@@ -192,7 +199,7 @@ class OffPolicy(Agent):
             found.append(chosen(self.critics.forward(inputs), options))
         first, second = torch.cat(found, 1)
         values = (first + second) / 2
-        pessimism = 1 if self.actions.ordered else float(np.interp(self._steps_so_far, DOUBT_STEPS, (0, 1)))
+        pessimism = 1 if self.actions.ordered else float(np.interp(self._age, DOUBT_STEPS, (0, 1)))
         values[:, 0] -= pessimism * (first - second)[:, 0].abs() / 2
         return tensor(drawn.sums) + tensor(drawn.discounts) * (
             values * self.critics.deviation + self.critics.mean
@@ -273,7 +280,7 @@ class OffPolicy(Agent):
         own = {"critics": arrays_of(self.critics), "critic_optimiser": self.critic_optimiser.state()}
         if self.prior:
             own["prior"] = arrays_of(self.prior)
-        return super().state() | own | self.centring.state()
+        return super().state() | own | self.centring.state() | {"waited": self.waited}
 
     def load_state(self, state: dict[str, Any]) -> None:
         """The replay is emptied. Its rollouts are stored apart, and come back through `remember`."""
@@ -281,6 +288,7 @@ class OffPolicy(Agent):
         load_arrays(self.critics, state["critics"])
         self.critic_optimiser.load_state(state["critic_optimiser"])
         self.centring.load_state(state)
+        self.waited = state.get("waited", 0)
         self.prior = deepcopy(self.policy.network) if "prior" in state else None
         if self.prior:
             load_arrays(self.prior, state["prior"])

@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
@@ -87,6 +89,16 @@ def test_it_takes_up_a_choice_that_it_had_all_but_ruled_out():
     training.trainer.agent.optimiser.load_state({})
     states = np.random.default_rng(0).uniform(-1, 1, (200, 2))
     assert training.run(12, 100).policy.probs(states)[:, 0].mean() > 0.9
+
+
+@pytest.mark.parametrize(("paid_from", "waited"), [(0, 0), (250, 200), (10_000, 500)])
+def test_exploration_does_not_run_out_before_the_first_reward(paid_from, waited):
+    steps = count()
+    training, again = (
+        Training(lambda: Plane(lambda *_: float(next(steps) == paid_from)), **SETTINGS) for _ in range(2)
+    )
+    again.trainer.load_state(training.run(5, 100).trainer.state())
+    assert training.trainer.agent.waited == again.trainer.agent.waited == waited
 
 
 def test_points_hold_after_every_update_against_the_reward():
