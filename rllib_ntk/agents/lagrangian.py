@@ -79,7 +79,7 @@ class Lagrangian:
                 self._urgency(rollout),
                 step * size**0.5,
                 weight,
-                self.repays & self._is_over(),
+                self.repays & self._fails_too_often(),
             )
 
     def weights(self, variances: np.ndarray) -> np.ndarray:
@@ -128,9 +128,10 @@ class Lagrangian:
         )
         return np.divide(violation, scale, out=np.sign(violation), where=scale > 0)
 
-    def _is_over(self) -> np.ndarray:
-        """Whether the latest episodes together are over each limit."""
-        return self.signs * (self.window[:, 2:] - self.bounds).sum(0) > 0
+    def _fails_too_often(self) -> np.ndarray:
+        """Whether each cost is 0 or 1 for an episode, and the latest episodes together are over its limit."""
+        costs = self.window[:, 2:]
+        return np.isin(costs, (0, 1)).all(0) & (self.signs * (costs - self.bounds).sum(0) > 0)
 
     def _urgency(self, rollout: Rollout) -> np.ndarray:
         """The share of each violation that counts.
